@@ -1,0 +1,3 @@
+pub mod backoff;
+pub mod message;
+pub mod topic;
