@@ -1,3 +1,4 @@
 pub mod backoff;
+pub mod filter;
 pub mod message;
 pub mod topic;

@@ -112,8 +112,13 @@ impl<'a> Value<'a> {
             [b'{' | b'[', ..] => Self::Compound(json.into()),
             b"true" => Self::Bool(true),
             b"false" => Self::Bool(false),
-            _ => json.parse().map(Self::Int).or_else(|_| json.parse().map(Self::Float)).unwrap_or(Self::Null),
+            _ => Self::number(json).unwrap_or(Self::Null),
         }
+    }
+
+    /// The number that a decimal text spells. A whole one is exact.
+    pub fn number(text: &str) -> Option<Self> {
+        text.parse().map(Self::Int).or_else(|_| text.parse().map(Self::Float)).ok()
     }
 
     pub fn into_owned(self) -> Value<'static> {

@@ -1,0 +1,297 @@
+//! Turns sqlparser's tree into ours, refusing whatever the language lacks.
+
+use std::collections::HashMap;
+
+use sqlparser::ast::{BinaryOperator as Binary, DataType, Expr, InTarget, UnaryOperator as Unary};
+
+use super::error::{Fault, clip};
+use super::lexer::{self, Kind, Token};
+use super::like::Like;
+use super::operations::{Arithmetic, Comparison, Set, Type};
+use super::tree::{Condition, Term, Test};
+use super::{Language, MAX_DEPTH, Name, Program, syntax};
+use crate::message::{Field, Value};
+
+const SEVERITIES: [&str; 6] = ["emergency", "alert", "error", "notice", "informational", "debug"];
+
+pub fn program(source: &str, language: Language) -> Result<Program, Fault> {
+    let tokens = lexer::tokens(source)?;
+    let expr = syntax::parse(&tokens)?;
+    let mut compiler = Compiler { tokens: &tokens, language, names: Vec::new(), positions: HashMap::new() };
+    let root = compiler.condition(&expr)?;
+    for token in &tokens {
+        match token.kind {
+            Kind::Name(_) if token.text.contains('"') => compiler.extension(token, "a quoted name")?,
+            Kind::Name(_) if token.text.contains('.') => compiler.extension(token, "a dotted name")?,
+            Kind::Keyword("CAST") => compiler.extension(token, "CAST")?,
+            _ if token.text == "!=" => compiler.extension(token, "`!=` (for `<>`)")?,
+            _ => {}
+        }
+    }
+    Ok(Program { source: source.into(), names: compiler.names, root })
+}
+
+struct Compiler<'t> {
+    tokens: &'t [Token<'t>],
+    language: Language,
+    names: Vec<Name>,
+    positions: HashMap<&'t str, usize>,
+}
+
+impl<'t> Compiler<'t> {
+    /// The first name or literal of an expression.
+    fn first(&self, mut expr: &Expr) -> &'t Token<'t> {
+        loop {
+            expr = match expr {
+                Expr::Value(value) => return &self.tokens[value.span.start.column as usize],
+                Expr::BinaryOp { left: expr, .. }
+                | Expr::UnaryOp { expr, .. }
+                | Expr::Between { expr, .. }
+                | Expr::In { expr, .. }
+                | Expr::Like { expr, .. }
+                | Expr::Cast { expr, .. }
+                | Expr::IsNull(expr)
+                | Expr::IsNotNull(expr)
+                | Expr::Nested(expr) => expr,
+                Expr::Tuple(members) if !members.is_empty() => &members[0],
+                _ => return &self.tokens[0],
+            }
+        }
+    }
+
+    /// The token that is the whole of an expression.
+    fn only(&self, expr: &Expr) -> Option<&'t Token<'t>> {
+        matches!(expr, Expr::Value(_)).then(|| self.first(expr))
+    }
+
+    fn extension(&self, token: &Token, what: &str) -> Result<(), Fault> {
+        if self.language == Language::Extended {
+            return Ok(());
+        }
+        let problem = format!("{what} is not plain JMS, and a receiver's `filter` goes to the server");
+        Err(token.fault(problem, "move this condition to `where`, which tapline applies itself"))
+    }
+
+    fn condition(&mut self, expr: &Expr) -> Result<Condition, Fault> {
+        match expr {
+            Expr::Nested(inner) => self.condition(inner),
+            Expr::UnaryOp { op: Unary::Not, expr } => Ok(Condition::Not(self.condition(expr)?.into())),
+            Expr::BinaryOp { op: Binary::And, .. } => self.chain(expr, &Binary::And).map(Condition::All),
+            Expr::BinaryOp { op: Binary::Or, .. } => self.chain(expr, &Binary::Or).map(Condition::Any),
+            _ => self.test(expr).map(|(subject, test)| Condition::Test { subject, test, text: expr.to_string() }),
+        }
+    }
+
+    /// Flattens `a OR b OR c` with a loop, since it may be long.
+    fn chain(&mut self, mut expr: &Expr, joint: &Binary) -> Result<Vec<Condition>, Fault> {
+        let mut later = Vec::new();
+        while let Expr::BinaryOp { left, op, right } = expr
+            && op == joint
+        {
+            later.push(&**right);
+            expr = left;
+        }
+        [expr].into_iter().chain(later.into_iter().rev()).map(|part| self.condition(part)).collect()
+    }
+
+    fn test(&mut self, expr: &Expr) -> Result<(Term, Test), Fault> {
+        Ok(match expr {
+            Expr::BinaryOp { left, op, right } if let Some(comparison) = comparison(op) => {
+                if comparison.is_equality() {
+                    self.refuse_misquoted_string(left, right)?;
+                    (self.term(left, 0)?, Test::Compare(comparison, self.term(right, 0)?))
+                } else {
+                    (self.number(left, 0)?, Test::Compare(comparison, self.number(right, 0)?))
+                }
+            }
+            &Expr::Between { ref expr, negated, ref low, ref high } => (
+                self.number(expr, 0)?,
+                Test::Between { low: self.number(low, 0)?, high: self.number(high, 0)?, negated },
+            ),
+            &Expr::In { ref expr, target: InTarget::List(ref members), negated, .. } => {
+                let subject = self.subject(expr)?;
+                let members = members.iter().map(|member| self.member(member)).collect::<Result<_, _>>()?;
+                (subject, Test::In { set: Set::new(members), negated })
+            }
+            &Expr::Like { ref expr, ref pattern, ref escape_char, negated, .. } => {
+                (self.subject(expr)?, Test::Like { pattern: self.like(pattern, escape_char.as_deref())?, negated })
+            }
+            Expr::IsNull(expr) => (self.subject(expr)?, Test::IsNull { negated: false }),
+            Expr::IsNotNull(expr) => (self.subject(expr)?, Test::IsNull { negated: true }),
+            _ => match self.term(expr, 0)? {
+                subject @ (Term::Name(_) | Term::Literal(Value::Bool(_))) => {
+                    (subject, Test::Compare(Comparison::Equal, Term::Literal(Value::Bool(true))))
+                }
+                _ => {
+                    let hint = "compare it, as in severity = 'alert' or severity IN ('alert', 'error')";
+                    return Err(self.first(expr).fault("this is a value, not a condition", hint));
+                }
+            },
+        })
+    }
+
+    /// `a = "b"` and `severity = alert` would compare two names, which is hardly ever what is meant.
+    fn refuse_misquoted_string(&self, left: &Expr, right: &Expr) -> Result<(), Fault> {
+        let Some(token @ Token { kind: Kind::Name(parts), .. }) = self.only(right) else { return Ok(()) };
+        let is_severity = |token: &Token| token.text.rsplit('.').next() == Some("severity");
+        match self.only(left) {
+            Some(Token { kind: Kind::Literal(_), .. }) => Ok(()),
+            _ if parts.len() == 1 && token.text.starts_with('"') => {
+                Err(token.fault("double quotes make a name, not a string", token.as_string_hint()))
+            }
+            Some(left) if is_severity(left) && SEVERITIES.contains(&token.text) => Err(not_a_string(token)),
+            _ => Ok(()),
+        }
+    }
+
+    /// What stands before `IN`, `LIKE` or `IS NULL`.
+    fn subject(&mut self, expr: &Expr) -> Result<Term, Fault> {
+        let term = self.term(expr, 0)?;
+        if !matches!(term, Term::Name(_) | Term::Cast(..)) {
+            self.extension(self.first(expr), "anything but a name before IN, LIKE or IS")?;
+        }
+        Ok(term)
+    }
+
+    fn member(&mut self, expr: &Expr) -> Result<Value<'static>, Fault> {
+        let token = self.first(expr);
+        match self.term(expr, 0)? {
+            Term::Literal(text @ Value::Text(_)) => Ok(text),
+            Term::Literal(number @ (Value::Int(_) | Value::Float(_))) => {
+                self.extension(token, "a number in IN").map(|()| number)
+            }
+            _ => Err(not_a_string(token)),
+        }
+    }
+
+    fn like(&self, pattern: &Expr, escape: Option<&Expr>) -> Result<Like, Fault> {
+        let string = |expr| match self.only(expr) {
+            Some(Token { kind: Kind::Literal(Value::Text(text)), .. }) => Ok(text),
+            _ => Err(not_a_string(self.first(expr))),
+        };
+        let character = |expr| {
+            let too_long = |_| self.first(expr).fault("ESCAPE takes exactly one character", "write ESCAPE '\\'");
+            string(expr)?.parse().map_err(too_long)
+        };
+        Like::new(string(pattern)?, escape.map(character).transpose()?)
+            .map_err(|(problem, hint)| self.first(pattern).fault(problem, hint))
+    }
+
+    /// A term that may turn out to be a number.
+    fn number(&mut self, expr: &Expr, depth: usize) -> Result<Term, Fault> {
+        let hint = match self.term(expr, depth)? {
+            Term::Literal(Value::Text(_)) | Term::Cast(_, Type::Varchar) => {
+                "strings take =, <>, IN and LIKE; to compare one as a number, write CAST(name AS INTEGER) > 90"
+            }
+            Term::Literal(Value::Bool(_)) | Term::Condition(_) => "TRUE, FALSE and conditions take only = and <>",
+            term => return Ok(term),
+        };
+        Err(self.first(expr).fault("a number belongs here", hint))
+    }
+
+    /// sqlparser's limit misses the depth of `1 + 1 + 1 …`, so `depth` counts it.
+    fn term(&mut self, expr: &Expr, depth: usize) -> Result<Term, Fault> {
+        if depth > MAX_DEPTH {
+            return Err(syntax::too_deep(self.first(expr)));
+        }
+        Ok(match expr {
+            Expr::Value(_) => self.atom(self.first(expr), 1)?,
+            Expr::UnaryOp { op: sign @ (Unary::Plus | Unary::Minus), expr } => {
+                let sign = if *sign == Unary::Minus { -1 } else { 1 };
+                match self.only(expr) {
+                    Some(token @ Token { kind: Kind::Literal(Value::Int(_) | Value::Float(_)), .. }) => {
+                        self.atom(token, sign)?
+                    }
+                    _ => {
+                        let factor = Term::Literal(Value::Int(sign.into()));
+                        Term::Arithmetic(factor.into(), Arithmetic::Multiply, self.number(expr, depth + 1)?.into())
+                    }
+                }
+            }
+            Expr::BinaryOp { left, op, right } if let Some(operator) = arithmetic(op) => {
+                Term::Arithmetic(self.number(left, depth + 1)?.into(), operator, self.number(right, depth + 1)?.into())
+            }
+            Expr::Cast { expr, data_type, .. } => {
+                let target = match data_type {
+                    DataType::Integer(_) => Type::Integer,
+                    DataType::Double(_) => Type::Double,
+                    _ => Type::Varchar,
+                };
+                Term::Cast(self.term(expr, depth + 1)?.into(), target)
+            }
+            Expr::Nested(inner) if is_condition(inner) => Term::Condition(self.condition(inner)?.into()),
+            Expr::Nested(inner) => self.term(inner, depth)?,
+            _ if is_condition(expr) => {
+                let hint = "join conditions with AND, as in 1 < a AND a < 5, or put this one in parentheses";
+                return Err(self.first(expr).fault("a condition stands where a value belongs", hint));
+            }
+            _ => return Err(self.first(expr).fault("a single value belongs here", "only IN takes a list")),
+        })
+    }
+
+    fn atom(&mut self, token: &'t Token, sign: i8) -> Result<Term, Fault> {
+        Ok(Term::Literal(match &token.kind {
+            Kind::Name(parts) => return self.name(token, parts).map(Term::Name),
+            Kind::Literal(Value::Int(magnitude)) => {
+                let number = magnitude * i128::from(sign);
+                if number < i64::MIN.into() {
+                    return Err(token.fault("this number does not fit in 64 bits", "add `.0` to make it approximate"));
+                } else if number > i64::MAX.into() {
+                    self.extension(token, "a number above 9223372036854775807")?;
+                }
+                Value::Int(number)
+            }
+            Kind::Literal(Value::Float(magnitude)) => Value::Float(magnitude * f64::from(sign)),
+            Kind::Literal(value) => value.clone(),
+            _ => return Err(token.fault("a value belongs here", "write a name, a number or a 'string'")),
+        }))
+    }
+
+    fn name(&mut self, token: &'t Token, parts: &[String]) -> Result<usize, Fault> {
+        let position = *self.positions.entry(token.text).or_insert(self.names.len());
+        if position == self.names.len() {
+            let field = Field::new(&parts.iter().map(String::as_str).collect::<Vec<_>>())
+                .map_err(|problem| token.fault(problem, "for the body's own `amqp`, write body.amqp"))?;
+            self.names.push(Name { spelling: token.text.into(), field });
+        }
+        Ok(position)
+    }
+}
+
+fn not_a_string(token: &Token) -> Fault {
+    match token.kind {
+        Kind::Name(_) => token.fault(format!("`{}` is a name, not a string", clip(token.text)), token.as_string_hint()),
+        _ => token.fault("a string belongs here", "write one string, in single quotes"),
+    }
+}
+
+fn is_condition(expr: &Expr) -> bool {
+    match expr {
+        Expr::BinaryOp { op, .. } => arithmetic(op).is_none(),
+        Expr::UnaryOp { op, .. } => *op == Unary::Not,
+        Expr::Between { .. } | Expr::In { .. } | Expr::Like { .. } | Expr::IsNull(_) | Expr::IsNotNull(_) => true,
+        _ => false,
+    }
+}
+
+fn comparison(operator: &Binary) -> Option<Comparison> {
+    match operator {
+        Binary::Eq => Some(Comparison::Equal),
+        Binary::NotEq => Some(Comparison::Unequal),
+        Binary::Lt => Some(Comparison::Less),
+        Binary::LtEq => Some(Comparison::AtMost),
+        Binary::Gt => Some(Comparison::Greater),
+        Binary::GtEq => Some(Comparison::AtLeast),
+        _ => None,
+    }
+}
+
+fn arithmetic(operator: &Binary) -> Option<Arithmetic> {
+    match operator {
+        Binary::Plus => Some(Arithmetic::Add),
+        Binary::Minus => Some(Arithmetic::Subtract),
+        Binary::Multiply => Some(Arithmetic::Multiply),
+        Binary::Divide => Some(Arithmetic::Divide),
+        _ => None,
+    }
+}

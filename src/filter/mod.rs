@@ -1,0 +1,167 @@
+//! Filters: JMS selectors with a few extensions, compiled once. `docs/filters.md` is the reference.
+//!
+//! `lexer` cuts the text into tokens, `syntax` has sqlparser arrange them, `compile` checks the result
+//! and turns it into a `tree`, which judges messages.
+
+mod compile;
+mod error;
+mod explain;
+mod lexer;
+mod like;
+mod number;
+mod operations;
+mod syntax;
+mod tree;
+mod watch;
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use error::Error;
+pub use watch::NameWatch;
+
+use crate::message::{Field, Fields};
+
+/// The longest expression, in bytes.
+pub const MAX_LENGTH: usize = 64 * 1024;
+
+/// The most operators and keywords. sqlparser nests a flat chain of them, and drops it by recursion.
+pub const MAX_OPERATORS: usize = 4096;
+
+/// The deepest nesting.
+pub const MAX_DEPTH: usize = 64;
+
+/// A filter's answer. Only `True` lets a message pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    True,
+    False,
+    /// The answer depends on a value that is missing.
+    Unknown,
+}
+
+/// An expression in the whole language.
+#[derive(Clone, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schemars(with = "String", inline)]
+pub struct Filter(Arc<Program>);
+
+/// An expression in plain JMS, which a server can apply too.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schemars(with = "String", inline)]
+pub struct Selector(Filter);
+
+struct Program {
+    source: String,
+    /// Each distinct name. The tree refers to them by position.
+    names: Vec<Name>,
+    root: tree::Condition,
+}
+
+struct Name {
+    /// As it was written.
+    spelling: String,
+    field: Field,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Language {
+    Jms,
+    Extended,
+}
+
+impl Filter {
+    fn compile(source: &str, language: Language) -> Result<Self, Error> {
+        let program = compile::program(source, language).map_err(|fault| fault.locate(source))?;
+        Ok(Self(Arc::new(program)))
+    }
+
+    pub fn judge(&self, fields: &Fields) -> Verdict {
+        self.0.root.judge(&|name| fields.get(&self.0.names[name].field))
+    }
+
+    #[inline]
+    pub fn passes(&self, fields: &Fields) -> bool {
+        self.judge(fields) == Verdict::True
+    }
+}
+
+impl Selector {
+    pub fn filter(&self) -> &Filter {
+        &self.0
+    }
+}
+
+impl FromStr for Filter {
+    type Err = Error;
+
+    fn from_str(source: &str) -> Result<Self, Error> {
+        Self::compile(source, Language::Extended)
+    }
+}
+
+impl FromStr for Selector {
+    type Err = Error;
+
+    fn from_str(source: &str) -> Result<Self, Error> {
+        Filter::compile(source, Language::Jms).map(Self)
+    }
+}
+
+impl PartialEq for Filter {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.source == other.0.source
+    }
+}
+
+impl Eq for Filter {}
+
+impl fmt::Debug for Filter {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_tuple("Filter").field(&self.0.source).finish()
+    }
+}
+
+impl fmt::Display for Filter {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0.source)
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+impl TryFrom<String> for Filter {
+    type Error = Error;
+
+    fn try_from(source: String) -> Result<Self, Error> {
+        source.parse()
+    }
+}
+
+impl From<Filter> for String {
+    fn from(filter: Filter) -> Self {
+        filter.to_string()
+    }
+}
+
+impl TryFrom<String> for Selector {
+    type Error = Error;
+
+    fn try_from(source: String) -> Result<Self, Error> {
+        source.parse()
+    }
+}
+
+impl From<Selector> for String {
+    fn from(selector: Selector) -> Self {
+        selector.to_string()
+    }
+}
