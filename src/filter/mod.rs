@@ -17,12 +17,14 @@ mod watch;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::thread;
 
 use serde::{Deserialize, Serialize};
 
 pub use error::Error;
 pub use watch::NameWatch;
 
+use self::error::Fault;
 use crate::message::{Field, Fields};
 
 /// The longest expression, in bytes.
@@ -33,6 +35,9 @@ pub const MAX_OPERATORS: usize = 4096;
 
 /// The deepest nesting.
 pub const MAX_DEPTH: usize = 64;
+
+/// Unoptimized, sqlparser takes some 80 KiB of stack for each level, which is more than a caller may have.
+const COMPILER_STACK: usize = MAX_DEPTH * 256 * 1024;
 
 /// A filter's answer. Only `True` lets a message pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,8 +81,14 @@ enum Language {
 
 impl Filter {
     fn compile(source: &str, language: Language) -> Result<Self, Error> {
-        let program = compile::program(source, language).map_err(|fault| fault.locate(source))?;
-        Ok(Self(Arc::new(program)))
+        let program = thread::scope(|scope| {
+            let compiler = thread::Builder::new().stack_size(COMPILER_STACK);
+            let compiling = compiler.spawn_scoped(scope, || compile::program(source, language)).map_err(|error| {
+                Fault::new(&(0..0), format!("no thread could be started to read the expression: {error}"), "try again")
+            })?;
+            compiling.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
+        Ok(Self(Arc::new(program.map_err(|fault| fault.locate(source))?)))
     }
 
     pub fn judge(&self, fields: &Fields) -> Verdict {

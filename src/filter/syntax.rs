@@ -44,8 +44,8 @@ pub fn parse(tokens: &[Token]) -> Result<Expr, Fault> {
         };
         TokenWithSpan::new(token, Span::new(Location::new(1, column), Location::new(1, column)))
     });
-    // The whole expression takes a level, and so does the attempt to read a list as a subquery.
-    let mut parser = Parser::new(&Jms).with_recursion_limit(MAX_DEPTH + 1).with_tokens_with_locations(sql.collect());
+    // sqlparser counts the whole expression as a level, and the innermost value as another.
+    let mut parser = Parser::new(&Jms).with_recursion_limit(MAX_DEPTH + 2).with_tokens_with_locations(sql.collect());
     match parser.parse_expr().and_then(|expr| parser.expect_token(&Sql::EOF).map(|_| expr)) {
         Ok(expr) => Ok(expr),
         Err(ParserError::RecursionLimitExceeded) => Err(too_deep(&tokens[parser.index().min(tokens.len() - 1)])),

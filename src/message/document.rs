@@ -1,114 +1,84 @@
-//! A body, opened as JSON one level at a time and only where a name leads.
+//! A body, indexed as JSON in one pass when a name first leads into it.
+
+mod outline;
 
 use std::cell::OnceCell;
-use std::fmt;
-use std::ops::Range;
 
-use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
-
+use self::outline::Node;
 use super::sections::Body;
 
 pub struct Document<'a> {
     pub body: Body<'a>,
-    root: Node,
-}
-
-/// A JSON value, as positions in the body's text.
-struct Node {
-    /// The name that it has in its parent, with quotes.
-    key: Range<usize>,
-    value: Range<usize>,
-    /// `None` inside if the value is no JSON object or array.
-    members: OnceCell<Option<Vec<Node>>>,
+    /// `None` inside if the body is not JSON.
+    nodes: OnceCell<Option<Vec<Node>>>,
 }
 
 impl<'a> Document<'a> {
     pub fn new(body: Body<'a>) -> Self {
-        let root = Node { key: 0..0, value: 0..body.text().len(), members: OnceCell::new() };
-        Self { body, root }
+        Self { body, nodes: OnceCell::new() }
     }
 
     pub fn is_json(&self) -> bool {
-        let text = self.body.text();
-        self.root.members(text).is_some() || serde_json::from_str::<&RawValue>(text).is_ok()
+        self.root().is_some()
     }
 
     /// The JSON text at a path. A list of `{"name": …, "value": …}` reads as an object.
     pub fn get(&self, path: &[impl AsRef<str>]) -> Option<&str> {
+        path.iter().try_fold(self.root()?, |parent, name| parent.member(name.as_ref())).map(Subtree::json)
+    }
+
+    fn root(&self) -> Option<Subtree<'_>> {
         let text = self.body.text();
-        let node = path.iter().try_fold(&self.root, |node, name| node.member(text, name.as_ref()))?;
-        text.get(node.value.clone())
+        Some(Subtree { text, nodes: self.nodes.get_or_init(|| outline::of(text)).as_deref()? })
     }
 }
 
-impl Node {
-    fn members(&self, text: &str) -> Option<&[Node]> {
-        let open = || {
-            let mut parser = serde_json::Deserializer::from_str(text.get(self.value.clone())?);
-            let members = parser.deserialize_any(Members { text }).ok()?;
-            parser.end().ok().map(|()| members)
-        };
-        self.members.get_or_init(open).as_deref()
-    }
-
-    fn member(&self, text: &str, name: &str) -> Option<&Node> {
-        let is_name = |span: &Range<usize>| text.get(span.clone()).is_some_and(|quoted| spells(quoted, name));
-        // From the end, because JSON readers let the last of two equal keys win.
-        self.members(text)?.iter().rev().find_map(|member| {
-            if !member.key.is_empty() {
-                is_name(&member.key).then_some(member)
-            } else if is_name(&member.member(text, "name")?.value) {
-                member.member(text, "value")
-            } else {
-                None
-            }
-        })
-    }
+/// A value's node, followed by those of everything inside it.
+#[derive(Clone, Copy)]
+struct Subtree<'d> {
+    text: &'d str,
+    nodes: &'d [Node],
 }
 
-fn spells(quoted: &str, name: &str) -> bool {
-    let Some(inner) = quoted.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else { return false };
-    if inner.len() >= name.len() && inner.bytes().any(|byte| byte == b'\\') {
-        serde_json::from_str::<String>(quoted).is_ok_and(|unescaped| unescaped == name)
-    } else {
-        inner == name
-    }
-}
-
-struct Members<'t> {
-    text: &'t str,
-}
-
-impl Members<'_> {
-    fn span(&self, part: &RawValue) -> Range<usize> {
-        let start = part.get().as_ptr().addr() - self.text.as_ptr().addr();
-        start..start + part.get().len()
-    }
-}
-
-impl<'t> Visitor<'t> for Members<'t> {
-    type Value = Vec<Node>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("an object or an array")
+impl<'d> Subtree<'d> {
+    fn json(self) -> &'d str {
+        &self.text[self.nodes[0].span()]
     }
 
-    fn visit_map<A: MapAccess<'t>>(self, mut map: A) -> Result<Vec<Node>, A::Error> {
-        let mut members = Vec::with_capacity(12);
-        while let Some((key, value)) = map.next_entry()? {
-            members.push(Node { key: self.span(key), value: self.span(value), members: OnceCell::new() });
+    fn first_byte(self) -> u8 {
+        self.text.as_bytes()[self.nodes[0].span().start]
+    }
+
+    /// An array's values, or an object's keys and values in turn.
+    fn children(self) -> impl Iterator<Item = Self> {
+        let mut rest = &self.nodes[1..];
+        std::iter::from_fn(move || Some(Self { nodes: rest.split_off(..rest.first()?.size())?, ..self }))
+    }
+
+    fn member(self, name: &str) -> Option<Self> {
+        if self.first_byte() != b'[' {
+            return self.entry(name);
         }
-        Ok(members)
+        let is_named = |pair: &Self| pair.entry("name").is_some_and(|found| found.spells(name));
+        self.children().filter(is_named).filter_map(|pair| pair.entry("value")).last()
     }
 
-    fn visit_seq<A: SeqAccess<'t>>(self, mut list: A) -> Result<Vec<Node>, A::Error> {
-        let mut members = Vec::new();
-        while let Some(value) = list.next_element::<&RawValue>()? {
-            if value.get().starts_with('{') {
-                members.push(Node { key: 0..0, value: self.span(value), members: OnceCell::new() });
+    /// Of two equal keys the last wins, as it does in other JSON readers.
+    fn entry(self, name: &str) -> Option<Self> {
+        let (mut children, mut found) = ((self.first_byte() == b'{').then(|| self.children())?, None);
+        while let (Some(key), Some(value)) = (children.next(), children.next()) {
+            if key.spells(name) {
+                found = Some(value);
             }
         }
-        Ok(members)
+        found
+    }
+
+    #[inline]
+    fn spells(self, name: &str) -> bool {
+        if self.nodes[0].has_escapes {
+            return serde_json::from_str::<String>(self.json()).is_ok_and(|unescaped| unescaped == name);
+        }
+        matches!(&self.text.as_bytes()[self.nodes[0].span()], [b'"', inner @ .., b'"'] if inner == name.as_bytes())
     }
 }

@@ -29,9 +29,40 @@ enum Place {
     Topic,
     SourceTopic,
     Id,
+    Priority,
+    DeliveryMode,
 }
 
+/// The AMQP fields that JMS has names for.
+const JMS_NAMES: [(&str, &str); 7] = [
+    ("JMSMessageID", "message_id"),
+    ("JMSCorrelationID", "correlation_id"),
+    ("JMSType", "subject"),
+    ("JMSTimestamp", "creation_time"),
+    ("JMSExpiration", "absolute_expiry_time"),
+    ("JMSXGroupID", "group_id"),
+    ("JMSXGroupSeq", "group_sequence"),
+];
+
+/// Positions in the header section.
+const DURABLE: usize = 0;
+const PRIORITY: usize = 1;
+
+const DEFAULT_PRIORITY: i128 = 4;
+
 impl Place {
+    fn amqp(name: &str) -> Option<Self> {
+        PROPERTY_NAMES.iter().position(|known| *known == name).map(Self::Amqp)
+    }
+
+    fn jms(name: &str) -> Option<Self> {
+        match name {
+            "JMSPriority" => Some(Self::Priority),
+            "JMSDeliveryMode" => Some(Self::DeliveryMode),
+            _ => Self::amqp(JMS_NAMES.iter().find(|(jms, _)| *jms == name)?.1),
+        }
+    }
+
     fn origin(name: &str) -> Option<Self> {
         match name {
             "connection" => Some(Self::Connection),
@@ -53,10 +84,11 @@ impl Field {
             ["properties", rest @ ..] if !rest.is_empty() => vec![Place::Property(rest.join("."))],
             ["body", rest @ ..] if !rest.is_empty() => vec![path(rest)],
             ["labels", rest @ ..] if !rest.is_empty() => vec![Place::Label(rest.join("."))],
-            ["amqp", rest @ ..] if !rest.is_empty() => match PROPERTY_NAMES.iter().position(|known| [*known] == rest) {
-                Some(position) => vec![Place::Amqp(position)],
+            ["amqp", rest @ ..] if !rest.is_empty() => match Place::amqp(&rest.join(".")) {
+                Some(place) => vec![place],
                 None => return Err(format!("`{name}` is no AMQP field; there are {}", PROPERTY_NAMES.join(", "))),
             },
+            _ if let Some(header) = Place::jms(&name) => vec![Place::Property(name.clone()), header],
             ["severity"] => vec![Place::Property(name.clone()), path(parts), path(&["message", "severity"])],
             _ => [Place::Property(name.clone()), path(parts)].into_iter().chain(Place::origin(&name)).collect(),
         };
@@ -183,6 +215,13 @@ impl<'a> Fields<'a> {
             Place::Body(path) => return self.document().get(path).map(Value::from_json),
             Place::Amqp(position) => return self.sections.properties.field(*position).map(Value::from_amqp),
             Place::Id => return Some(Value::Text(self.message.id.to_string().into())),
+            Place::Priority => {
+                return Some(
+                    self.sections.header.field(PRIORITY).map_or(Value::Int(DEFAULT_PRIORITY), Value::from_amqp),
+                );
+            }
+            Place::DeliveryMode if self.sections.header.field(DURABLE).is_some_and(Encoded::is_true) => "PERSISTENT",
+            Place::DeliveryMode => "NON_PERSISTENT",
             Place::Label(name) => origin.labels.get(name)?,
             Place::Connection => &origin.connection,
             Place::Receiver => &origin.receiver,
