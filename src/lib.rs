@@ -1,4 +1,27 @@
+//! tapline: a gateway from storage clusters' event topics to a durable fabric.
+//!
+//! A module imports only from the rows below its own. `docs/architecture.md` follows an event through them.
+//!
+//! | modules | job |
+//! |---|---|
+//! | [`cli`], [`demo`] | the commands; the simulated cluster |
+//! | [`gateway`] | starts, reloads and stops the parts |
+//! | [`server`] | everything that listens |
+//! | [`pipeline`], [`output`], [`channel`] | filter, route, publish and settle; the fabric's two kinds of consumer |
+//! | [`source`], [`fabric`] | keeps connections and links up; the log, its readers and its groups |
+//! | [`amqp`], [`store`], [`status`] | the protocol; files; state that the parts share |
+//! | [`config`] | typed and validated settings |
+//! | [`filter`], [`topic`] | pure logic |
+//! | [`message`], [`backoff`], [`throttle`] | pure logic |
+
+pub mod amqp;
 pub mod backoff;
+pub mod config;
+pub mod fabric;
 pub mod filter;
 pub mod message;
+pub mod output;
+pub mod status;
+pub mod store;
+pub mod throttle;
 pub mod topic;

@@ -2,6 +2,7 @@
 
 pub mod compose;
 mod document;
+pub mod envelope;
 mod fields;
 mod json;
 pub mod sections;

@@ -1,0 +1,69 @@
+//! What groups need done even when no member is there to do it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::shared::Group;
+use super::{GroupError, Groups, PREFIX, Selection};
+use crate::fabric::follow::Cursor;
+
+const ROUND: Duration = Duration::from_secs(1);
+
+/// How long one idle group may spend skipping in a round, so that it does not hold up the others.
+const LONGEST_SKIP: Duration = Duration::from_millis(500);
+
+/// For each idle group, the wanted message that it stands before, and so need not look at again.
+type Stops = HashMap<String, (u64, Timestamp, Selection)>;
+
+impl Groups {
+    /// Times out members, learns of other gateways' changes, and moves idle groups past what they do not want,
+    /// so that those do not hold the fabric. Never returns.
+    pub async fn keep(&self) {
+        let (mut stops, mut fault) = (Stops::new(), self.fabric.fault());
+        loop {
+            if let Err(error) = self.round(&mut stops).await {
+                tracing::debug!(%error, "the groups could not be tended");
+            }
+            _ = tokio::time::timeout(ROUND, fault.changed()).await;
+        }
+    }
+
+    async fn round(&self, stops: &mut Stops) -> Result<(), GroupError> {
+        let records = self.fabric.memory().list(PREFIX).await?;
+        // Held, so that only groups which neither exist nor are waited for are forgotten.
+        let _stored: Vec<_> = records.iter().map(|(key, _)| self.group(&key[PREFIX.len()..])).collect();
+        self.known.lock().retain(|_, group| Arc::strong_count(group) > 1);
+        stops.retain(|name, _| self.known.lock().contains_key(name));
+        let groups: Vec<_> = self.known.lock().values().cloned().collect();
+        for group in groups {
+            match self.tend(&group, stops).await {
+                Ok(()) | Err(GroupError::Missing(_)) => {}
+                Err(error) => tracing::debug!(group = group.name, %error, "a group could not be tended"),
+            }
+        }
+        Ok(())
+    }
+
+    async fn tend(&self, group: &Group, stops: &mut Stops) -> Result<(), GroupError> {
+        group.refresh().await?;
+        group.update(|_, _| ()).await?;
+
+        let (end, deadline) = (self.fabric.span().await?.next, tokio::time::Instant::now() + LONGEST_SKIP);
+        let mut cursor = Cursor::new(self.fabric.clone());
+        while group.members.lock().is_empty() {
+            let ledger = group.current()?;
+            let stop = (ledger.next, ledger.created, ledger.selection.clone());
+            if ledger.next >= end || stops.get(&group.name) == Some(&stop) {
+                break;
+            }
+            let Ok(page) = tokio::time::timeout_at(deadline, cursor.page_at(ledger.next)).await else { break };
+            if group.advance(&page?, &ledger, 0, None).await?.is_some_and(|skipped| skipped.next == ledger.next) {
+                stops.insert(group.name.clone(), stop);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! A group's whole state, as one small record: how far it has read, and what is not yet acknowledged.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::backoff::Backoff;
+use crate::fabric::Selection;
+
+/// The most messages that a group has unacknowledged, across its members.
+const MOST_OUTSTANDING: usize = 10_000;
+
+/// Keeps the record small when messages fail one by one: new ones wait until some of those are settled.
+const MOST_CLAIMS: usize = 1000;
+
+const REDELIVERY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+
+/// A member: the run of the gateway that serves it, and its number there.
+pub type MemberId = (u64, u64);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    pub owner: String,
+    pub created: Timestamp,
+    pub selection: Selection,
+    /// After this many failed deliveries a message becomes a dead letter.
+    pub max_tries: Option<u32>,
+    /// The first sequence number that no member has looked at.
+    pub next: u64,
+    /// Messages lost since the last delivery.
+    pub lost: u64,
+    pub claims: Vec<Claim>,
+}
+
+/// Unacknowledged messages that share a fate.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    /// Rising, and never empty.
+    pub seqs: Vec<u64>,
+    /// Who has them; no one while they wait for redelivery.
+    pub member: Option<MemberId>,
+    /// When the member's time is up, or the wait is over.
+    pub due: Timestamp,
+    pub failures: u32,
+    /// Why the last delivery failed.
+    pub reason: Option<String>,
+}
+
+pub fn after(now: Timestamp, delay: Duration) -> Timestamp {
+    now.checked_add(delay).unwrap_or(Timestamp::MAX)
+}
+
+impl Claim {
+    pub fn new(seqs: Vec<u64>, member: Option<MemberId>, due: Timestamp) -> Self {
+        Self { seqs, member, due, failures: 0, reason: None }
+    }
+
+    /// Offers the messages again at once, through no fault of theirs.
+    pub fn release(&mut self, now: Timestamp) {
+        (self.member, self.due) = (None, now);
+    }
+
+    /// Counts a failed delivery. The messages wait before the next, unless it was their last.
+    pub fn fail(&mut self, now: Timestamp, max_tries: Option<u32>, reason: &str) {
+        self.failures = self.failures.saturating_add(1);
+        let delay = if self.is_spent(max_tries) { Duration::ZERO } else { REDELIVERY.delay(self.failures) };
+        self.release(after(now, delay));
+        self.reason = Some(reason[..reason.floor_char_boundary(200)].into());
+    }
+
+    pub fn is_spent(&self, max_tries: Option<u32>) -> bool {
+        max_tries.is_some_and(|max| self.failures >= max)
+    }
+}
+
+impl Ledger {
+    /// Everything below this sequence number is acknowledged, or was not wanted.
+    pub fn position(&self) -> u64 {
+        self.claims.iter().filter_map(|claim| claim.seqs.first().copied()).fold(self.next, u64::min)
+    }
+
+    pub fn outstanding(&self) -> usize {
+        self.claims.iter().map(|claim| claim.seqs.len()).sum()
+    }
+
+    /// How many more messages the group may take on.
+    pub fn room(&self) -> usize {
+        if self.claims.len() < MOST_CLAIMS { MOST_OUTSTANDING.saturating_sub(self.outstanding()) } else { 0 }
+    }
+
+    pub fn held_by(&self, member: MemberId) -> impl Iterator<Item = u64> {
+        self.claims
+            .iter()
+            .filter(move |claim| claim.member == Some(member))
+            .flat_map(|claim| claim.seqs.iter().copied())
+    }
+
+    /// Takes these rising sequence numbers out of the claims that `among` picks, and returns them as claims.
+    pub fn extract(&mut self, seqs: &[u64], among: impl Fn(&Claim) -> bool) -> Vec<Claim> {
+        let mut extracted = Vec::new();
+        for claim in self.claims.iter_mut().filter(|claim| among(claim)) {
+            let taken: Vec<_> = claim.seqs.extract_if(.., |seq| seqs.binary_search(seq).is_ok()).collect();
+            if !taken.is_empty() {
+                extracted.push(Claim { seqs: taken, reason: claim.reason.clone(), ..*claim });
+            }
+        }
+        self.claims.retain(|claim| !claim.seqs.is_empty());
+        extracted
+    }
+
+    /// Fails what members have held for too long.
+    pub fn expire(&mut self, now: Timestamp) {
+        for claim in self.claims.iter_mut().filter(|claim| claim.member.is_some() && claim.due <= now) {
+            claim.fail(now, self.max_tries, "it was not acknowledged in time");
+        }
+    }
+
+    /// Hands `member` up to `most` of the oldest messages whose wait is over, until `due`.
+    pub fn claim_waiting(&mut self, member: MemberId, most: usize, now: Timestamp, due: Timestamp) -> Option<Claim> {
+        let waiting = self.claims.iter().filter(|claim| claim.member.is_none() && claim.due <= now);
+        let seqs: Vec<_> = waiting.min_by_key(|claim| claim.seqs.first())?.seqs.iter().copied().take(most).collect();
+        let claim = Claim { member: Some(member), due, ..self.extract(&seqs, |_| true).pop()? };
+        self.claims.push(claim.clone());
+        Some(claim)
+    }
+}

@@ -1,0 +1,124 @@
+//! One group as this gateway knows it. Changes go through compare-and-set, so gateways can share a group.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::{Mutex, watch};
+
+use super::ledger::{Ledger, MemberId, after};
+use super::{GroupError, PREFIX};
+use crate::fabric::{Deliveries, Fabric, Page, Unavailable};
+
+/// How long a member with no timeout keeps its messages after its gateway has died.
+pub const LEASE: Duration = Duration::from_secs(15);
+
+pub struct Group {
+    pub name: String,
+    pub fabric: Arc<dyn Fabric>,
+    /// This run of the gateway.
+    run: u64,
+    /// The stored record's revision. Held across a change.
+    revision: Mutex<u64>,
+    /// The record as last seen; `None` while there is no such group.
+    pub ledger: watch::Sender<Option<Arc<Ledger>>>,
+    /// This gateway's members, with their timeouts.
+    pub members: parking_lot::Mutex<HashMap<MemberId, Option<Duration>>>,
+}
+
+impl Group {
+    pub fn new(name: &str, fabric: Arc<dyn Fabric>, run: u64) -> Self {
+        Self {
+            name: name.into(),
+            fabric,
+            run,
+            revision: Mutex::new(0),
+            ledger: Default::default(),
+            members: Default::default(),
+        }
+    }
+
+    pub fn key(&self) -> String {
+        format!("{PREFIX}{}", self.name)
+    }
+
+    pub fn current(&self) -> Result<Arc<Ledger>, GroupError> {
+        self.ledger.borrow().clone().ok_or_else(|| GroupError::Missing(self.name.clone()))
+    }
+
+    /// Learns of changes that were not made through [`Group::update`].
+    pub async fn refresh(&self) -> Result<(), Unavailable> {
+        self.load(&mut *self.revision.lock().await).await
+    }
+
+    async fn load(&self, revision: &mut u64) -> Result<(), Unavailable> {
+        let entry = self.fabric.memory().get(&self.key()).await?;
+        let stored = entry.as_ref().map_or(0, |entry| entry.revision);
+        if stored != *revision {
+            self.ledger.send_replace(entry.map(|entry| entry.parse()).transpose()?);
+            *revision = stored;
+        }
+        Ok(())
+    }
+
+    /// Times out members, applies `change` and stores the result. It runs again if another gateway wrote first.
+    pub async fn update<T>(&self, mut change: impl FnMut(&mut Ledger, Timestamp) -> T) -> Result<T, GroupError> {
+        let mut revision = self.revision.lock().await;
+        loop {
+            let (before, now) = (self.current()?, crate::message::now());
+            let mut ledger = Ledger::clone(&before);
+            self.renew(&mut ledger, now);
+            ledger.expire(now);
+            let result = change(&mut ledger, now);
+            if ledger == *before {
+                return Ok(result);
+            }
+            let json = serde_json::to_vec(&ledger).map_err(Unavailable::because)?;
+            if let Some(written) = self.fabric.memory().put(&self.key(), json.into(), Some(*revision)).await? {
+                *revision = written;
+                self.ledger.send_replace(Some(Arc::new(ledger)));
+                return Ok(result);
+            }
+            self.load(&mut revision).await?;
+        }
+    }
+
+    /// Extends the leases of living members, and frees what a member of an earlier run held.
+    fn renew(&self, ledger: &mut Ledger, now: Timestamp) {
+        let members = self.members.lock();
+        for claim in &mut ledger.claims {
+            let Some(member @ (run, _)) = claim.member else { continue };
+            if run != self.run && !self.fabric.is_shared() {
+                claim.release(now);
+            } else if members.get(&member) == Some(&None) && claim.due < after(now, LEASE * 2 / 3) {
+                claim.due = after(now, LEASE);
+            }
+        }
+    }
+
+    /// Moves the group through `page`, claiming up to `most` wanted messages for a member and a time.
+    /// With `most` at 0 it only skips what is not wanted. `None` if another member got there first.
+    pub async fn advance(
+        &self,
+        page: &Page,
+        from: &Ledger,
+        most: usize,
+        claimant: Option<(MemberId, Duration)>,
+    ) -> Result<Option<Deliveries>, GroupError> {
+        let mut lost = from.lost;
+        let picked = from.selection.pick(page, from.next..u64::MAX, most, &mut lost);
+        let is_mine = self.update(|ledger, now| {
+            if (ledger.next, ledger.lost) != (from.next, from.lost) || ledger.selection != from.selection {
+                return false;
+            }
+            (ledger.next, ledger.lost) = (picked.next, lost);
+            if let Some((member, hold)) = claimant.filter(|_| !picked.list.is_empty()) {
+                let seqs = picked.list.iter().map(|delivery| delivery.message.seq).collect();
+                ledger.claims.push(super::ledger::Claim::new(seqs, Some(member), after(now, hold)));
+            }
+            true
+        });
+        Ok(is_mine.await?.then_some(picked))
+    }
+}
