@@ -14,13 +14,14 @@ use super::wire_json;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Field {
     name: String,
-    /// Where to look, in order.
+    /// The application property to look at first.
+    property: Option<String>,
+    /// Where to look next, in order.
     places: Vec<Place>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Place {
-    Property(String),
     Body(Vec<String>),
     Amqp(usize),
     Label(String),
@@ -80,25 +81,26 @@ impl Field {
     pub fn new(parts: &[&str]) -> Result<Self, String> {
         let name = parts.join(".");
         let path = |parts: &[&str]| Place::Body(parts.iter().map(|&part| part.into()).collect());
-        let places = match parts {
-            ["properties", rest @ ..] if !rest.is_empty() => vec![Place::Property(rest.join("."))],
-            ["body", rest @ ..] if !rest.is_empty() => vec![path(rest)],
-            ["labels", rest @ ..] if !rest.is_empty() => vec![Place::Label(rest.join("."))],
+        let (property, places) = match parts {
+            ["properties", rest @ ..] if !rest.is_empty() => (Some(rest.join(".")), vec![]),
+            ["body", rest @ ..] if !rest.is_empty() => (None, vec![path(rest)]),
+            ["labels", rest @ ..] if !rest.is_empty() => (None, vec![Place::Label(rest.join("."))]),
             ["amqp", rest @ ..] if !rest.is_empty() => match Place::amqp(&rest.join(".")) {
-                Some(place) => vec![place],
+                Some(place) => (None, vec![place]),
                 None => return Err(format!("`{name}` is no AMQP field; there are {}", PROPERTY_NAMES.join(", "))),
             },
-            _ if let Some(header) = Place::jms(&name) => vec![Place::Property(name.clone()), header],
-            ["severity"] => vec![Place::Property(name.clone()), path(parts), path(&["message", "severity"])],
-            _ => [Place::Property(name.clone()), path(parts)].into_iter().chain(Place::origin(&name)).collect(),
+            _ if let Some(header) = Place::jms(&name) => (Some(name.clone()), vec![header]),
+            ["severity"] => (Some(name.clone()), vec![path(parts), path(&["message", "severity"])]),
+            _ => (Some(name.clone()), [path(parts)].into_iter().chain(Place::origin(&name)).collect()),
         };
-        Ok(Self { name, places })
+        Ok(Self { name, property, places })
     }
 
     /// As [`Field::new`], but `connection`, `receiver` and `topic` mean the origin whatever the event holds.
     pub fn origin_first(parts: &[&str]) -> Result<Self, String> {
         let name = parts.join(".");
-        Place::origin(&name).map_or_else(|| Self::new(parts), |place| Ok(Self { name, places: vec![place] }))
+        Place::origin(&name)
+            .map_or_else(|| Self::new(parts), |place| Ok(Self { name, property: None, places: vec![place] }))
     }
 
     pub fn name(&self) -> &str {
@@ -122,19 +124,22 @@ pub enum Value<'a> {
 impl<'a> Value<'a> {
     #[inline]
     fn from_amqp(encoded: Encoded<'a>) -> Self {
-        match encoded.decode().unwrap_or(Decoded::Null) {
-            Decoded::Text(text) => Self::Text(text.into()),
-            Decoded::Int(number) => Self::Int(number),
-            Decoded::Null => Self::Null,
-            Decoded::Bool(truth) => Self::Bool(truth),
-            Decoded::Float(number) => Self::Float(number.into()),
-            Decoded::Double(number) => Self::Float(number),
-            _ => {
-                let mut json = Vec::new();
-                wire_json::write(&mut json, encoded);
-                Value::from_json(&String::from_utf8_lossy(&json)).into_owned()
-            }
+        match encoded.decode() {
+            Ok(Decoded::Text(text)) => Self::Text(text.into()),
+            Ok(Decoded::Int(number)) => Self::Int(number),
+            Ok(Decoded::Null) | Err(_) => Self::Null,
+            Ok(Decoded::Bool(truth)) => Self::Bool(truth),
+            Ok(Decoded::Float(number)) => Self::Float(number.into()),
+            Ok(Decoded::Double(number)) => Self::Float(number),
+            _ => Self::from_json_form(encoded),
         }
+    }
+
+    #[cold]
+    fn from_json_form(encoded: Encoded) -> Self {
+        let mut json = Vec::new();
+        wire_json::write(&mut json, encoded);
+        Value::from_json(&String::from_utf8_lossy(&json)).into_owned()
     }
 
     fn from_json(json: &'a str) -> Self {
@@ -204,14 +209,21 @@ impl<'a> Fields<'a> {
 
     #[inline]
     pub fn get(&self, field: &Field) -> Value<'_> {
-        field.places.iter().find_map(|place| self.at(place)).unwrap_or(Value::Null)
+        match field.property.as_ref().and_then(|name| self.sections.application_properties.get(name)) {
+            Some(property) => Value::from_amqp(property),
+            None => self.first_of(&field.places),
+        }
     }
 
-    #[inline]
+    // Kept apart so that reading a property stays small.
+    #[inline(never)]
+    fn first_of(&self, places: &[Place]) -> Value<'_> {
+        places.iter().find_map(|place| self.at(place)).unwrap_or(Value::Null)
+    }
+
     fn at(&self, place: &Place) -> Option<Value<'_>> {
         let origin = &*self.message.origin;
         let text: &str = match place {
-            Place::Property(name) => return self.sections.application_properties.get(name).map(Value::from_amqp),
             Place::Body(path) => return self.document().get(path).map(Value::from_json),
             Place::Amqp(position) => return self.sections.properties.field(*position).map(Value::from_amqp),
             Place::Id => return Some(Value::Text(self.message.id.to_string().into())),

@@ -122,6 +122,16 @@ fn an_expression_is_stored_as_its_text() {
     assert_eq!(schemars::schema_for!(Selector).get("type"), Some(&json!("string")));
 }
 
+#[test]
+fn the_manuals_examples_pass_its_record() {
+    let manual = include_str!("../../docs/filters.md");
+    let block = |language| manual.split(language).nth(1).and_then(|rest| rest.split("```").next()).unwrap();
+    let message = event(&json!({}), block("```json\n"));
+    for source in block("```sql\n").lines() {
+        assert!(filter(source).passes(&message.fields()), "{source}");
+    }
+}
+
 fn like_by_definition(pattern: &[char], text: &[char]) -> bool {
     match pattern {
         [] => text.is_empty(),

@@ -103,6 +103,7 @@ fn input_past_a_limit_gets_a_short_refusal() {
         ("a IN (".repeat(1000), MAX_DEPTH),
         ("NOT (".repeat(1000), MAX_DEPTH),
         ("CAST(".repeat(1000), MAX_DEPTH),
+        ("CAST((".repeat(9) + "a" + &format!(") AS INT){} > 0", "+1".repeat(50)).repeat(9), MAX_DEPTH),
         ("-".repeat(1000) + "1 = a", MAX_DEPTH),
         ("1+".repeat(MAX_OPERATORS - 1) + "1 = a", MAX_DEPTH),
         (format!("a LIKE '%{}%'", "_".repeat(5000)), 4096),

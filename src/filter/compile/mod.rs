@@ -1,23 +1,25 @@
 //! Turns sqlparser's tree into ours, refusing whatever the language lacks.
 
+mod term;
+
 use std::collections::HashMap;
 
-use sqlparser::ast::{BinaryOperator as Binary, DataType, Expr, InTarget, UnaryOperator as Unary};
+use sqlparser::ast::{BinaryOperator as Binary, Expr, InTarget, UnaryOperator as Unary};
 
 use super::error::{Fault, clip};
 use super::lexer::{self, Kind, Token};
 use super::like::Like;
-use super::operations::{Arithmetic, Comparison, Set, Type};
+use super::operations::{Comparison, Set};
 use super::tree::{Condition, Term, Test};
-use super::{Language, MAX_DEPTH, Name, Program, syntax};
-use crate::message::{Field, Value};
+use super::{Language, Name, Program, syntax};
+use crate::message::Value;
 
 const SEVERITIES: [&str; 6] = ["emergency", "alert", "error", "notice", "informational", "debug"];
 
 pub fn program(source: &str, language: Language) -> Result<Program, Fault> {
     let tokens = lexer::tokens(source)?;
     let expr = syntax::parse(&tokens)?;
-    let mut compiler = Compiler { tokens: &tokens, language, names: Vec::new(), positions: HashMap::new() };
+    let mut compiler = Compiler { tokens: &tokens, language, names: Vec::new(), positions: HashMap::new(), depth: 0 };
     let root = compiler.condition(&expr)?;
     for token in &tokens {
         match token.kind {
@@ -36,6 +38,8 @@ struct Compiler<'t> {
     language: Language,
     names: Vec<Name>,
     positions: HashMap<&'t str, usize>,
+    /// How many terms enclose the one at hand. sqlparser's limit misses the depth of `1 + 1 + 1 …`.
+    depth: usize,
 }
 
 impl<'t> Compiler<'t> {
@@ -99,15 +103,14 @@ impl<'t> Compiler<'t> {
             Expr::BinaryOp { left, op, right } if let Some(comparison) = comparison(op) => {
                 if comparison.is_equality() {
                     self.refuse_misquoted_string(left, right)?;
-                    (self.term(left, 0)?, Test::Compare(comparison, self.term(right, 0)?))
+                    (self.term(left)?, Test::Compare(comparison, self.term(right)?))
                 } else {
-                    (self.number(left, 0)?, Test::Compare(comparison, self.number(right, 0)?))
+                    (self.number(left)?, Test::Compare(comparison, self.number(right)?))
                 }
             }
-            &Expr::Between { ref expr, negated, ref low, ref high } => (
-                self.number(expr, 0)?,
-                Test::Between { low: self.number(low, 0)?, high: self.number(high, 0)?, negated },
-            ),
+            &Expr::Between { ref expr, negated, ref low, ref high } => {
+                (self.number(expr)?, Test::Between { low: self.number(low)?, high: self.number(high)?, negated })
+            }
             &Expr::In { ref expr, target: InTarget::List(ref members), negated, .. } => {
                 let subject = self.subject(expr)?;
                 let members = members.iter().map(|member| self.member(member)).collect::<Result<_, _>>()?;
@@ -118,7 +121,7 @@ impl<'t> Compiler<'t> {
             }
             Expr::IsNull(expr) => (self.subject(expr)?, Test::IsNull { negated: false }),
             Expr::IsNotNull(expr) => (self.subject(expr)?, Test::IsNull { negated: true }),
-            _ => match self.term(expr, 0)? {
+            _ => match self.term(expr)? {
                 subject @ (Term::Name(_) | Term::Literal(Value::Bool(_))) => {
                     (subject, Test::Compare(Comparison::Equal, Term::Literal(Value::Bool(true))))
                 }
@@ -146,7 +149,7 @@ impl<'t> Compiler<'t> {
 
     /// What stands before `IN`, `LIKE` or `IS NULL`.
     fn subject(&mut self, expr: &Expr) -> Result<Term, Fault> {
-        let term = self.term(expr, 0)?;
+        let term = self.term(expr)?;
         if !matches!(term, Term::Name(_) | Term::Cast(..)) {
             self.extension(self.first(expr), "anything but a name before IN, LIKE or IS")?;
         }
@@ -155,7 +158,7 @@ impl<'t> Compiler<'t> {
 
     fn member(&mut self, expr: &Expr) -> Result<Value<'static>, Fault> {
         let token = self.first(expr);
-        match self.term(expr, 0)? {
+        match self.term(expr)? {
             Term::Literal(text @ Value::Text(_)) => Ok(text),
             Term::Literal(number @ (Value::Int(_) | Value::Float(_))) => {
                 self.extension(token, "a number in IN").map(|()| number)
@@ -176,101 +179,12 @@ impl<'t> Compiler<'t> {
         Like::new(string(pattern)?, escape.map(character).transpose()?)
             .map_err(|(problem, hint)| self.first(pattern).fault(problem, hint))
     }
-
-    /// A term that may turn out to be a number.
-    fn number(&mut self, expr: &Expr, depth: usize) -> Result<Term, Fault> {
-        let hint = match self.term(expr, depth)? {
-            Term::Literal(Value::Text(_)) | Term::Cast(_, Type::Varchar) => {
-                "strings take =, <>, IN and LIKE; to compare one as a number, write CAST(name AS INTEGER) > 90"
-            }
-            Term::Literal(Value::Bool(_)) | Term::Condition(_) => "TRUE, FALSE and conditions take only = and <>",
-            term => return Ok(term),
-        };
-        Err(self.first(expr).fault("a number belongs here", hint))
-    }
-
-    /// sqlparser's limit misses the depth of `1 + 1 + 1 …`, so `depth` counts it.
-    fn term(&mut self, expr: &Expr, depth: usize) -> Result<Term, Fault> {
-        if depth > MAX_DEPTH {
-            return Err(syntax::too_deep(self.first(expr)));
-        }
-        Ok(match expr {
-            Expr::Value(_) => self.atom(self.first(expr), 1)?,
-            Expr::UnaryOp { op: sign @ (Unary::Plus | Unary::Minus), expr } => {
-                let sign = if *sign == Unary::Minus { -1 } else { 1 };
-                match self.only(expr) {
-                    Some(token @ Token { kind: Kind::Literal(Value::Int(_) | Value::Float(_)), .. }) => {
-                        self.atom(token, sign)?
-                    }
-                    _ => {
-                        let factor = Term::Literal(Value::Int(sign.into()));
-                        Term::Arithmetic(factor.into(), Arithmetic::Multiply, self.number(expr, depth + 1)?.into())
-                    }
-                }
-            }
-            Expr::BinaryOp { left, op, right } if let Some(operator) = arithmetic(op) => {
-                Term::Arithmetic(self.number(left, depth + 1)?.into(), operator, self.number(right, depth + 1)?.into())
-            }
-            Expr::Cast { expr, data_type, .. } => {
-                let target = match data_type {
-                    DataType::Integer(_) => Type::Integer,
-                    DataType::Double(_) => Type::Double,
-                    _ => Type::Varchar,
-                };
-                Term::Cast(self.term(expr, depth + 1)?.into(), target)
-            }
-            Expr::Nested(inner) if is_condition(inner) => Term::Condition(self.condition(inner)?.into()),
-            Expr::Nested(inner) => self.term(inner, depth)?,
-            _ if is_condition(expr) => {
-                let hint = "join conditions with AND, as in 1 < a AND a < 5, or put this one in parentheses";
-                return Err(self.first(expr).fault("a condition stands where a value belongs", hint));
-            }
-            _ => return Err(self.first(expr).fault("a single value belongs here", "only IN takes a list")),
-        })
-    }
-
-    fn atom(&mut self, token: &'t Token, sign: i8) -> Result<Term, Fault> {
-        Ok(Term::Literal(match &token.kind {
-            Kind::Name(parts) => return self.name(token, parts).map(Term::Name),
-            Kind::Literal(Value::Int(magnitude)) => {
-                let number = magnitude * i128::from(sign);
-                if number < i64::MIN.into() {
-                    return Err(token.fault("this number does not fit in 64 bits", "add `.0` to make it approximate"));
-                } else if number > i64::MAX.into() {
-                    self.extension(token, "a number above 9223372036854775807")?;
-                }
-                Value::Int(number)
-            }
-            Kind::Literal(Value::Float(magnitude)) => Value::Float(magnitude * f64::from(sign)),
-            Kind::Literal(value) => value.clone(),
-            _ => return Err(token.fault("a value belongs here", "write a name, a number or a 'string'")),
-        }))
-    }
-
-    fn name(&mut self, token: &'t Token, parts: &[String]) -> Result<usize, Fault> {
-        let position = *self.positions.entry(token.text).or_insert(self.names.len());
-        if position == self.names.len() {
-            let field = Field::new(&parts.iter().map(String::as_str).collect::<Vec<_>>())
-                .map_err(|problem| token.fault(problem, "for the body's own `amqp`, write body.amqp"))?;
-            self.names.push(Name { spelling: token.text.into(), field });
-        }
-        Ok(position)
-    }
 }
 
 fn not_a_string(token: &Token) -> Fault {
     match token.kind {
         Kind::Name(_) => token.fault(format!("`{}` is a name, not a string", clip(token.text)), token.as_string_hint()),
         _ => token.fault("a string belongs here", "write one string, in single quotes"),
-    }
-}
-
-fn is_condition(expr: &Expr) -> bool {
-    match expr {
-        Expr::BinaryOp { op, .. } => arithmetic(op).is_none(),
-        Expr::UnaryOp { op, .. } => *op == Unary::Not,
-        Expr::Between { .. } | Expr::In { .. } | Expr::Like { .. } | Expr::IsNull(_) | Expr::IsNotNull(_) => true,
-        _ => false,
     }
 }
 
@@ -282,16 +196,6 @@ fn comparison(operator: &Binary) -> Option<Comparison> {
         Binary::LtEq => Some(Comparison::AtMost),
         Binary::Gt => Some(Comparison::Greater),
         Binary::GtEq => Some(Comparison::AtLeast),
-        _ => None,
-    }
-}
-
-fn arithmetic(operator: &Binary) -> Option<Arithmetic> {
-    match operator {
-        Binary::Plus => Some(Arithmetic::Add),
-        Binary::Minus => Some(Arithmetic::Subtract),
-        Binary::Multiply => Some(Arithmetic::Multiply),
-        Binary::Divide => Some(Arithmetic::Divide),
         _ => None,
     }
 }
