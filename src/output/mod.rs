@@ -1,14 +1,115 @@
 //! Outputs: work groups with a destination.
+//!
+//! `courier` does what all kinds share: batching, retry, dead letters, rate and health. A kind is a
+//! [`Destination`], which only sends a batch and says what became of it.
+
+mod amqp;
+mod courier;
+mod destination;
+mod elasticsearch;
+mod file;
+mod http;
+mod webhook;
+
+use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::config::Output;
-use crate::fabric::{Context, Unavailable};
+use crate::backoff::Backoff;
+use crate::config::{Output, output};
+use crate::fabric::group::{Definition, GroupError, Terms};
+use crate::fabric::{Context, Follower, Selection, Unavailable, patiently};
+use crate::filter::NameWatch;
+use crate::status::Part;
+use courier::Courier;
+use destination::Destination;
+
+/// How many of an output's first messages are watched for names in `where` that have no value.
+const WATCHED_MESSAGES: usize = 1000;
 
 /// Makes the output's group, so that it misses nothing published from now on.
-pub async fn prepare(_settings: &Output, _context: &Context) -> Result<(), Unavailable> {
-    Ok(())
+pub async fn prepare(settings: &Output, context: &Context) -> Result<(), Unavailable> {
+    match context.groups.define(&definition(settings)).await {
+        Err(GroupError::Unavailable(reason)) => Err(reason),
+        // Any other fault is this output's alone, and `run` reports it.
+        _ => Ok(()),
+    }
 }
 
 /// Delivers until `stop`.
-pub async fn run(_settings: Output, _context: Context, _stop: CancellationToken) {}
+pub async fn run(settings: Output, context: Context, stop: CancellationToken) {
+    let part = context.status.part("output", &settings.name);
+    courier::COUNTERS.iter().for_each(|counter| part.count(counter, 0));
+    // One gateway at a time, which keeps the messages in order.
+    let lease_name = format!("output.{}", settings.name);
+    loop {
+        part.gauge("active", 0);
+        let Some(lease) = stop.run_until_cancelled(context.fabric.lease(&lease_name)).await else { return };
+        part.gauge("active", 1);
+        let end = stop.child_token();
+        let watch = async {
+            tokio::join!(watch_names(&settings, &context), async {
+                lease.revoked.cancelled().await;
+                end.cancel();
+            })
+        };
+        tokio::join!(serve(&settings, &context, &part, &end), end.run_until_cancelled(watch));
+        if stop.is_cancelled() {
+            return;
+        }
+        part.set_fault(None);
+    }
+}
+
+fn definition(settings: &Output) -> Definition {
+    Definition {
+        name: settings.name.clone(),
+        owner: "an output".into(),
+        selection: Selection { patterns: settings.topics.to_vec(), filter: settings.condition.clone() },
+        from: settings.from,
+        max_tries: None,
+        redefines: true,
+    }
+}
+
+fn destination(settings: &Output) -> Box<dyn Destination> {
+    match &settings.destination {
+        output::Destination::Amqp(broker) => Box::new(amqp::Broker::new(&settings.name, broker)),
+        output::Destination::Webhook(hook) => Box::new(webhook::Webhook::new(hook, settings.batch() > 1)),
+        output::Destination::File(files) => Box::new(file::Files::new(files)),
+        output::Destination::Elasticsearch(server) => Box::new(elasticsearch::Search::new(server)),
+    }
+}
+
+/// Stays a member of the group until `end`. A group that is deleted is made anew.
+async fn serve(settings: &Output, context: &Context, part: &Arc<Part>, end: &CancellationToken) {
+    // The next batch gathers while one is being sent.
+    let terms = Terms { prefetch: (2 * settings.batch()).max(100), ack_timeout: None };
+    let (definition, mut backoff) = (definition(settings), Backoff::brisk());
+    while let Some(joined) = end.run_until_cancelled(context.groups.join(&definition, terms)).await {
+        match joined {
+            Ok(member) => Courier::new(settings, part.clone(), member).run(&mut *destination(settings), end).await,
+            Err(error) => part.set_fault(Some(error.to_string())),
+        }
+        end.run_until_cancelled(tokio::time::sleep(backoff.fail())).await;
+    }
+}
+
+/// The group shows only what passes `where`, so this reads the topics beside it for a while.
+async fn watch_names(settings: &Output, context: &Context) {
+    let Some(mut watch) = settings.condition.as_ref().map(NameWatch::new) else { return };
+    let start = match context.groups.position(&settings.name) {
+        Some(position) => position,
+        None => patiently(|| context.fabric.span()).await.next,
+    };
+    let topics = Selection { patterns: settings.topics.to_vec(), filter: None };
+    let (mut follower, mut seen) = (Follower::new(context.fabric.clone(), topics, start..u64::MAX), 0);
+    while seen < WATCHED_MESSAGES
+        && let Ok(Some(deliveries)) = follower.next().await
+    {
+        seen += deliveries.list.len();
+        for warning in deliveries.list.iter().filter_map(|delivery| watch.observe(&delivery.message.fields())) {
+            tracing::warn!(output = settings.name, "{warning}");
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Stands between fe2o3-amqp and the network, for three reasons.
+//!
+//! The library flushes each frame, and here they gather into few writes. Its decoder must see only frames that are
+//! known to be sound. And its task spins on a dead connection until the stream is closed, which dropping this does.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream};
+use tokio::net::TcpStream;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::amqp::tls;
+use crate::config::{Endpoint, Tls};
+use crate::message::wire;
+
+pub const LARGEST_FRAME: u32 = 128 << 10;
+
+const BUFFER: usize = 256 << 10;
+const HEADER: usize = 8;
+
+pub struct Socket {
+    fault: Arc<OnceLock<String>>,
+    _carrier: AbortOnDropHandle<()>,
+}
+
+impl Socket {
+    /// Why it has closed, if it has.
+    pub fn fault(&self) -> Option<String> {
+        self.fault.get().cloned()
+    }
+}
+
+/// Connects, and returns the stream to give to the library.
+pub async fn connect(endpoint: &Endpoint, settings: &Tls) -> Result<(Socket, DuplexStream), String> {
+    let tcp = TcpStream::connect((endpoint.host(), endpoint.port())).await.map_err(|error| error.to_string())?;
+    tcp.set_nodelay(true).map_err(|error| error.to_string())?;
+    let ((near, far), fault) = (tokio::io::duplex(BUFFER), Arc::new(OnceLock::new()));
+    let carrier = if endpoint.is_secure() {
+        let secure = tls::connect(settings, endpoint.host(), tcp).await;
+        let secure = secure.map_err(|reason| reason.replace("set `secure = false`", "use amqp://"))?;
+        tokio::spawn(carry(secure, far, fault.clone()))
+    } else {
+        tokio::spawn(carry(tcp, far, fault.clone()))
+    };
+    Ok((Socket { fault, _carrier: AbortOnDropHandle::new(carrier) }, near))
+}
+
+async fn carry(network: impl AsyncRead + AsyncWrite, library: DuplexStream, fault: Arc<OnceLock<String>>) {
+    let ((from_network, mut to_network), (from_library, mut to_library)) =
+        (tokio::io::split(network), tokio::io::split(library));
+    let mut from_library = BufReader::with_capacity(BUFFER, from_library);
+    let result = tokio::select! {
+        result = tokio::io::copy_buf(&mut from_library, &mut to_network) => result.map(drop),
+        result = pass_frames(BufReader::new(from_network), &mut to_library) => result,
+    };
+    _ = fault.set(result.map_or_else(|error| tls::explain(&error), |()| "the connection was closed".into()));
+}
+
+async fn pass_frames(mut network: impl AsyncRead + Unpin, library: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    let foreign = || io::Error::other("the server does not speak AMQP 1.0; check the port, and whether it wants TLS");
+    let mut frame = Vec::new();
+    loop {
+        let mut header = [0; HEADER];
+        network.read_exact(&mut header).await?;
+        frame.clear();
+        frame.extend(header);
+        if let [a, b, c, d, offset, ..] = header
+            && !header.starts_with(b"AMQP")
+        {
+            let size = u32::from_be_bytes([a, b, c, d]);
+            if size > LARGEST_FRAME || offset < 2 || u32::from(offset) * 4 > size {
+                return Err(foreign());
+            }
+            frame.resize(size as usize, 0);
+            network.read_exact(&mut frame[HEADER..]).await?;
+            let mut body = &frame[usize::from(offset) * 4..];
+            if !body.is_empty() && (offset > 2 || wire::read(&mut body).and_then(wire::Encoded::check).is_err()) {
+                return Err(foreign());
+            }
+        }
+        library.write_all(&frame).await?;
+    }
+}
