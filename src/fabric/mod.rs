@@ -8,6 +8,7 @@ mod dead;
 pub mod embedded;
 mod follow;
 pub mod group;
+mod nats;
 mod selection;
 
 use std::collections::BTreeMap;
@@ -127,6 +128,7 @@ pub trait Fabric: Send + Sync {
 pub async fn open(config: &Config) -> anyhow::Result<Arc<dyn Fabric>> {
     Ok(match config.fabric.kind {
         FabricKind::Embedded => Arc::new(embedded::Embedded::open(&config.data_dir, &config.fabric)?),
+        FabricKind::Nats => Arc::new(nats::Nats::open(config).await?),
     })
 }
 

@@ -38,8 +38,14 @@ impl Groups {
         self.known.lock().retain(|_, group| Arc::strong_count(group) > 1);
         stops.retain(|name, _| self.known.lock().contains_key(name));
         let groups: Vec<_> = self.known.lock().values().cloned().collect();
+        if groups.is_empty() {
+            return Ok(());
+        }
+        let end = self.fabric.span().await.map_or(0, |span| span.next);
         for group in groups {
-            match self.tend(&group, stops).await {
+            let listed = records.binary_search_by(|(key, _)| key[PREFIX.len()..].cmp(&group.name));
+            group.refresh_unless_at(listed.map_or(0, |place| records[place].1.revision)).await.ok();
+            match self.tend(&group, end, stops).await {
                 Ok(()) | Err(GroupError::Missing(_)) => {}
                 Err(error) => tracing::debug!(group = group.name, %error, "a group could not be tended"),
             }
@@ -47,11 +53,10 @@ impl Groups {
         Ok(())
     }
 
-    async fn tend(&self, group: &Group, stops: &mut Stops) -> Result<(), GroupError> {
-        group.refresh().await?;
+    async fn tend(&self, group: &Group, end: u64, stops: &mut Stops) -> Result<(), GroupError> {
         group.update(|_, _| ()).await?;
 
-        let (end, deadline) = (self.fabric.span().await?.next, tokio::time::Instant::now() + LONGEST_SKIP);
+        let deadline = tokio::time::Instant::now() + LONGEST_SKIP;
         let mut cursor = Cursor::new(self.fabric.clone());
         while group.members.lock().is_empty() {
             let ledger = group.current()?;

@@ -78,6 +78,11 @@ pub fn hindmost<'a>(records: impl IntoIterator<Item = (&'a String, &'a Entry)>) 
     records.into_iter().filter_map(|(key, entry)| Some((position(entry), key.strip_prefix(PREFIX)?.to_owned()))).min()
 }
 
+/// Of the records under [`PREFIX`], the furthest that any group has read.
+pub fn foremost<'a>(records: impl IntoIterator<Item = &'a Entry>) -> u64 {
+    records.into_iter().filter_map(|entry| entry.parse::<Ledger>().ok()).map(|ledger| ledger.next).max().unwrap_or(0)
+}
+
 /// The fault of a fabric that is at `max_size` with nothing that it may remove.
 pub fn held_by(group: &str) -> Unavailable {
     Unavailable(format!(

@@ -52,6 +52,12 @@ impl Group {
         self.load(&mut *self.revision.lock().await).await
     }
 
+    /// As [`Group::refresh`], for one who has just seen the record at this revision.
+    pub async fn refresh_unless_at(&self, seen: u64) -> Result<(), Unavailable> {
+        let mut revision = self.revision.lock().await;
+        if *revision == seen { Ok(()) } else { self.load(&mut revision).await }
+    }
+
     async fn load(&self, revision: &mut u64) -> Result<(), Unavailable> {
         let entry = self.fabric.memory().get(&self.key()).await?;
         let stored = entry.as_ref().map_or(0, |entry| entry.revision);

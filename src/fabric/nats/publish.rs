@@ -1,0 +1,210 @@
+//! Publishing: many messages in flight, each confirmed by JetStream.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+
+use async_nats::{StatusCode, Subject};
+use futures_util::{FutureExt, StreamExt};
+use serde::Deserialize;
+
+use super::record::{Encoder, Record};
+use super::session::{Inbox, PATIENCE, Refusal, broken, code, unheard};
+use super::stream::{check_subject, subject_for};
+use super::{Shared, Source, View};
+use crate::fabric::{Batch, Outcome, Unavailable};
+
+const MOST_IN_FLIGHT: usize = 2048;
+const MOST_BYTES_IN_FLIGHT: u64 = 4 << 20;
+
+/// What a stream counts for a message, beside its subject, headers and payload.
+const STORAGE_OVERHEAD: u64 = 34;
+
+/// A batch that failed part of the way. Its next try leaves out what is confirmed, however long it has waited.
+pub struct Unfinished {
+    batch: Weak<Batch>,
+    outcomes: Vec<Option<Outcome>>,
+    reason: Unavailable,
+}
+
+#[derive(Deserialize)]
+struct Confirmation<'a> {
+    #[serde(default)]
+    stream: &'a str,
+    #[serde(default)]
+    seq: u64,
+    #[serde(default)]
+    duplicate: bool,
+    error: Option<Box<Refusal>>,
+}
+
+impl Shared {
+    pub(super) async fn publish(&self, batch: &Arc<Batch>) -> Result<Vec<Outcome>, Unavailable> {
+        let is_this = |unfinished: &Unfinished| std::ptr::eq(unfinished.batch.as_ptr(), Arc::as_ptr(batch));
+        let earlier = self.unfinished.lock().iter().find(|known| is_this(known)).map(|known| known.outcomes.clone());
+        let is_retry = earlier.is_some();
+        let mut outcomes = earlier.unwrap_or_else(|| vec![None; batch.messages.len()]);
+        let result = self.attempt(batch, &mut outcomes).await;
+        if is_retry || result.is_err() {
+            let mut unfinished = self.unfinished.lock();
+            unfinished.retain(|known| !is_this(known));
+            if let Err(reason) = result.clone() {
+                unfinished.push(Unfinished { batch: Arc::downgrade(batch), outcomes: outcomes.clone(), reason });
+            }
+            drop(unfinished);
+            self.review_unfinished();
+        }
+        result.map(|()| outcomes.into_iter().flatten().collect())
+    }
+
+    /// A failed write is a fault for as long as someone still has it to make.
+    pub(super) fn review_unfinished(&self) {
+        let mut unfinished = self.unfinished.lock();
+        unfinished.retain(|known| known.batch.strong_count() > 0);
+        self.report(Source::Publish, unfinished.last().map(|known| known.reason.clone()));
+    }
+
+    async fn attempt(&self, batch: &Batch, outcomes: &mut [Option<Outcome>]) -> Result<(), Unavailable> {
+        if outcomes.is_empty() {
+            return Ok(());
+        }
+        let view = self.view().await?;
+        let capacity = view.stream.capacity(&self.settings().fabric);
+        let largest =
+            view.stream.limit("max_msg_size").unwrap_or(u64::MAX).min(view.session.client.max_payload() as u64);
+        let inbox = view.session.within(PATIENCE, view.session.inbox()).await?;
+        let mut flight = Flight { shared: self, view: &view, inbox, sent: Vec::new(), bytes: 0 };
+        let (mut encoder, mut subjects) = (Encoder::default(), Subjects::default());
+        for (index, message) in batch.messages.iter().enumerate() {
+            if outcomes[index].is_some() {
+                continue;
+            }
+            let overhead = STORAGE_OVERHEAD + message.topic.len() as u64;
+            let most = largest.min(capacity.saturating_sub(overhead)) as usize;
+            let subject = subjects.of(self, &view, &message.topic).await?;
+            let (subject, record) = match subject.and_then(|subject| Ok((subject, encoder.encode(message, most)?))) {
+                Ok(ready) => ready,
+                Err(reason) => {
+                    outcomes[index] = Some(Outcome::Refused(reason));
+                    continue;
+                }
+            };
+            let size = record.size() as u64 + overhead;
+            // Left to the server, a full stream would refuse a message and still take a smaller one that came after.
+            if self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(size)).is_err() {
+                flight.land(outcomes).await?;
+                self.make_room(&view.session, Some(size)).await?;
+                _ = self
+                    .room
+                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| Some(room.saturating_sub(size)));
+            }
+            flight.send(index, subject, record).await?;
+            if flight.sent.len() == MOST_IN_FLIGHT || flight.bytes >= MOST_BYTES_IN_FLIGHT {
+                flight.land(outcomes).await?;
+            }
+        }
+        flight.land(outcomes).await?;
+        view.session.recycle(flight.inbox);
+        Ok(())
+    }
+}
+
+/// The subjects of one batch, so that each is checked once.
+#[derive(Default)]
+struct Subjects<'a> {
+    topics: foldhash::HashMap<&'a str, Result<Subject, String>>,
+    /// Those that the stream lacked, and whether it has them now.
+    added: HashMap<String, Result<(), String>>,
+}
+
+impl<'a> Subjects<'a> {
+    async fn of(
+        &mut self,
+        shared: &Shared,
+        view: &View,
+        topic: &'a str,
+    ) -> Result<Result<Subject, String>, Unavailable> {
+        if let Some(known) = self.topics.get(topic) {
+            return Ok(known.clone());
+        }
+        let mut verdict = check_subject(topic);
+        if verdict.is_ok() && !view.stream.covers(topic) {
+            let subject = subject_for(topic);
+            verdict = match self.added.get(&subject) {
+                Some(known) => known.clone(),
+                None => shared.add_subject(&view.session, &subject).await?.map(drop),
+            };
+            self.added.insert(subject, verdict.clone());
+        }
+        Ok(self.topics.entry(topic).or_insert(verdict.map(|()| topic.into())).clone())
+    }
+}
+
+/// Messages that are sent and not yet confirmed.
+struct Flight<'a> {
+    shared: &'a Shared,
+    view: &'a View,
+    inbox: Inbox,
+    /// Their places in the batch, by the number of their reply subject.
+    sent: Vec<Option<usize>>,
+    bytes: u64,
+}
+
+impl Flight<'_> {
+    async fn send(&mut self, index: usize, subject: Subject, record: Record) -> Result<(), Unavailable> {
+        let (session, reply) = (&self.view.session, self.inbox.subject(self.sent.len()));
+        self.sent.push(Some(index));
+        self.bytes += record.size() as u64;
+        let sent = session.client.publish_with_reply_and_headers(subject, reply, record.headers, record.payload);
+        session.within(PATIENCE, async { sent.await.map_err(broken) }).await
+    }
+
+    /// Waits for all the answers, and fails if any says to try again.
+    async fn land(&mut self, outcomes: &mut [Option<Outcome>]) -> Result<(), Unavailable> {
+        let (mut waiting, mut result, mut highest) = (self.sent.len(), Ok(()), 0);
+        while waiting > 0 {
+            let reply = match self.inbox.replies.next().now_or_never() {
+                Some(reply) => reply,
+                None => self.view.session.within(PATIENCE, self.inbox.replies.next().map(Ok)).await?,
+            };
+            let reply = reply.ok_or_else(|| broken(""))?;
+            let Some(outcome) = self.outcome(&reply) else { continue };
+            let Some(index) = self.inbox.number(&reply).and_then(|number| self.sent.get_mut(number)?.take()) else {
+                continue;
+            };
+            waiting -= 1;
+            if let Ok(Outcome::Stored(seq)) = outcome {
+                highest = highest.max(seq);
+            }
+            match outcome {
+                Ok(outcome) => outcomes[index] = Some(outcome),
+                Err(reason) => result = Err(reason),
+            }
+        }
+        self.sent.clear();
+        self.bytes = 0;
+        self.shared.note_next(highest + 1);
+        if result.is_err() {
+            // Other writers may have filled the stream, so the next try looks first.
+            self.shared.room.store(0, Ordering::Relaxed);
+        }
+        result
+    }
+
+    /// `None` for a reply that is not the stream's: any subscriber to the topic may send one.
+    fn outcome(&self, reply: &async_nats::Message) -> Option<Result<Outcome, Unavailable>> {
+        if reply.status == Some(StatusCode::NO_RESPONDERS) {
+            return Some(Err(unheard()));
+        }
+        let Confirmation { stream, seq, duplicate, error } = serde_json::from_slice(&reply.payload).ok()?;
+        (stream == self.shared.name).then(|| match error {
+            Some(refusal) if matches!(refusal.code, code::MESSAGE_TOO_LARGE | code::HEADERS_TOO_LARGE) => {
+                Ok(Outcome::Refused(Unavailable::from(*refusal).0))
+            }
+            Some(refusal) => Err((*refusal).into()),
+            None if seq == 0 => Err(Unavailable::because("NATS is still storing an earlier copy of a message")),
+            None if duplicate => Ok(Outcome::Duplicate(seq + self.view.offset)),
+            None => Ok(Outcome::Stored(seq + self.view.offset)),
+        })
+    }
+}
