@@ -39,7 +39,7 @@ pub struct Courier {
     backoff: Backoff,
     throttle: Option<Throttle>,
     largest_batch: usize,
-    /// Lower while a refused batch is being narrowed down.
+    /// Halved when a batch is refused or late. It grows again with each message that is settled.
     batch: usize,
     /// The dead letters since the last delivery, and the latest one's reason.
     refusals: (u64, String),
@@ -111,6 +111,10 @@ impl Courier {
             () = end.cancelled().then(|()| sleep(grace)) => None,
         };
         let (size, settled) = (batch.len(), self.settle(batch, fates));
+        if matches!(result, Some(Err(_))) && size > 0 {
+            // A slow destination may still confirm a smaller batch in time.
+            self.batch = size.div_ceil(2);
+        }
         let late = || format!("the destination did not answer in {}; check it, or raise `timeout`", self.timeout);
         match result.map(|result| result.unwrap_or_else(|_| Err(late().into()))) {
             None => {}
@@ -123,13 +127,13 @@ impl Courier {
                 self.part.set_fault(refusals.or_else(|| destination.concern()));
             }
             Some(Err(Setback::Split)) => {
-                self.batch = (size / 2).max(1);
+                self.batch = size.div_ceil(2);
                 self.spend(1);
             }
             Some(Err(Setback::Hold(reason, least))) => {
                 self.part.set_fault(Some(reason));
                 self.part.count(RETRIES, 1);
-                self.spend(1);
+                self.spend((size > 0).into());
                 // A destination that gets through part of each batch is slow, not down.
                 if settled > 0 {
                     self.backoff.reset();

@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use reqwest::header::{HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Method, StatusCode, redirect};
+use tokio::time::{Instant, timeout_at};
 use url::{Host, Url};
 
 use super::destination::{Setback, excerpt};
@@ -14,6 +15,9 @@ use crate::config::{Credentials, Tls};
 
 /// A longer `Retry-After` counts as this.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+
+/// A reply whose body never ends still has a status to act on.
+const BODY_WAIT: Duration = Duration::from_secs(5);
 
 /// A shorter run of letters and digits gives little of a secret away, and would match ordinary words.
 const SHORTEST_SECRET_WORD: usize = 8;
@@ -55,8 +59,9 @@ impl Http {
         self.client = Some(client);
         let retry_after = response.headers().get(RETRY_AFTER).and_then(wait).unwrap_or_default().min(LONGEST_WAIT);
         let mut reply = Reply { origin, status: response.status(), retry_after, body: Vec::new() };
+        let deadline = Instant::now() + BODY_WAIT;
         while reply.body.len() < most
-            && let Ok(Some(chunk)) = response.chunk().await
+            && let Ok(Ok(Some(chunk))) = timeout_at(deadline, response.chunk()).await
         {
             reply.body.extend_from_slice(&chunk);
         }
@@ -80,7 +85,7 @@ impl Http {
 impl Reply {
     /// Whether the fault lies with what was sent, so that sending it again cannot help.
     pub fn is_refusal(&self) -> bool {
-        is_refusal(self.status)
+        self.status.is_client_error() && !matches!(self.status.as_u16(), 401 | 403 | 407 | 408 | 429)
     }
 
     /// What the server said, less anything that it repeats of `secrets`.
@@ -105,10 +110,6 @@ impl Reply {
     pub fn hold(&self, reason: String) -> Setback {
         Setback::Hold(reason, self.retry_after)
     }
-}
-
-pub fn is_refusal(status: StatusCode) -> bool {
-    status.is_client_error() && !matches!(status.as_u16(), 401 | 403 | 407 | 408 | 429)
 }
 
 /// `Retry-After` is a number of seconds or a date.

@@ -18,9 +18,6 @@ use crate::output::destination::excerpt;
 /// A connection is replaced once it has this many links. RabbitMQ allows 256.
 const MOST_LINKS: usize = 250;
 
-/// The broker keeps an idle connection alive within this many milliseconds, or counts as lost.
-const IDLE_TIMEOUT: u32 = 60_000;
-
 const OUTCOMES: [&str; 4] = ["amqp:accepted:list", "amqp:rejected:list", "amqp:released:list", "amqp:modified:list"];
 
 pub struct Connection {
@@ -30,7 +27,7 @@ pub struct Connection {
     links: HashMap<String, Sender>,
     session: SessionHandle<()>,
     handle: ConnectionHandle<()>,
-    socket: Socket,
+    pub socket: Socket,
 }
 
 /// Why there is no link.
@@ -54,13 +51,16 @@ impl Connection {
         let name = format!("tapline-{output}-{:08x}", fastrand::u32(..));
         let host = settings.virtual_host.as_ref().map_or(endpoint.host().into(), |name| format!("vhost:{name}"));
         let builder = fe2o3_amqp::Connection::builder().container_id(&name).hostname(&*host).sasl_profile(profile);
-        let builder = builder.max_frame_size(socket::LARGEST_FRAME).idle_time_out(IDLE_TIMEOUT);
+        let builder = builder.max_frame_size(socket::LARGEST_FRAME).idle_time_out(socket::SILENCE.as_millis() as u32);
         let mut handle = builder.open_with_stream(stream).await.map_err(|error| {
             failed(match error {
                 OpenError::SaslError { .. } => "the broker refused the login; check `credentials`".into(),
                 OpenError::NotImplemented(_) => "the broker does not offer this login; check `credentials`".into(),
                 OpenError::RemoteClosedWithError(error) => describe(&error),
-                error => socket.fault().unwrap_or_else(|| excerpt(&error.to_string())),
+                // RabbitMQ just hangs up on a virtual host that is not there, or not the user's.
+                error => {
+                    format!("{}; check `url` and `virtual_host`", socket.fault().unwrap_or(excerpt(&error.to_string())))
+                }
             })
         })?;
         let session = Session::begin(&mut handle).await.map_err(|error| failed(excerpt(&error.to_string())))?;

@@ -6,9 +6,11 @@ mod socket;
 
 use async_trait::async_trait;
 use fe2o3_amqp::link::SendError;
+use fe2o3_amqp::link::delivery::DeliveryFut;
 use fe2o3_amqp::types::definitions::{AmqpError, Error, ErrorCondition};
 use fe2o3_amqp::types::messaging::{Modified, Outcome, Rejected};
-use futures_util::FutureExt;
+use futures_util::future::join;
+use tokio::sync::mpsc;
 
 use super::destination::{Destination, Fate, Setback};
 use crate::config::output::{AmqpOutput, Unroutable};
@@ -24,6 +26,11 @@ pub struct Broker {
     tries: usize,
 }
 
+enum Sent {
+    To(String, DeliveryFut<Result<Outcome, SendError>>),
+    Refused(String),
+}
+
 impl Broker {
     pub fn new(name: &str, settings: &AmqpOutput) -> Self {
         Self { name: name.into(), settings: settings.clone(), connection: None, tries: 0 }
@@ -33,6 +40,57 @@ impl Broker {
     fn target<'a>(&self, address: &'a str) -> Option<&'a str> {
         let is_fixed = self.settings.address.as_ref().is_some_and(|address| address.literal().is_some());
         (is_fixed || !self.settings.anonymous_relay).then_some(address)
+    }
+
+    /// Hands messages to their links, until the connection has as many links as it may.
+    async fn transfer(
+        &self,
+        connection: &mut Connection,
+        batch: &[Delivery],
+        sent: mpsc::UnboundedSender<Sent>,
+    ) -> Result<(), String> {
+        for delivery in batch {
+            let (address, message) =
+                compose::message(&self.settings, delivery, |address| self.target(address).is_none());
+            _ = sent.send(match (message, connection.link(self.target(&address)).await) {
+                (Err(reason), _) => Sent::Refused(reason),
+                (Ok(message), Ok(sender)) => match sender.send_batchable(message).await {
+                    Ok(outcome) => Sent::To(address, outcome),
+                    Err(SendError::MessageSizeExceeded(size)) => {
+                        Sent::Refused(format!("the broker takes messages of up to {} bytes", size.max_size))
+                    }
+                    Err(error) => return Err(connection::explain(&error)),
+                },
+                (_, Err(refusal)) if refusal.is_missing && self.settings.unroutable == Unroutable::DeadLetter => {
+                    Sent::Refused(refusal.reason)
+                }
+                (_, Err(refusal)) => return Err(refusal.reason),
+            });
+            if !connection.has_room() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each message that was sent its fate, and returns the first reason to hold one.
+    async fn settle(
+        &self,
+        mut unsettled: mpsc::UnboundedReceiver<Sent>,
+        fates: &mut [Option<Fate>],
+    ) -> Result<Option<String>, String> {
+        let mut held = None;
+        for fate in fates {
+            *fate = match unsettled.recv().await {
+                Some(Sent::To(address, outcome)) => {
+                    let outcome = outcome.await.map_err(|error| connection::explain(&error))?;
+                    self.judge(outcome, &address).map_err(|reason| held.get_or_insert(reason)).ok()
+                }
+                Some(Sent::Refused(reason)) => Some(Fate::Refused(reason)),
+                None => break,
+            };
+        }
+        Ok(held)
     }
 
     /// A message's fate, or the reason to hold it.
@@ -92,51 +150,17 @@ impl Destination for Broker {
 
     async fn send(&mut self, batch: &[Delivery], fates: &mut [Option<Fate>]) -> Result<(), Setback> {
         let mut connection = self.connection.take().ok_or("the connection was lost".to_owned())?;
-        let (mut unsettled, mut lost, mut held) = (std::collections::VecDeque::new(), None, None);
-        let mut note = |fate: &mut Option<Fate>, outcome: Result<Outcome, SendError>, address: &str| {
-            let outcome = outcome.map_err(|error| connection::explain(&error))?;
-            *fate = self.judge(outcome, address).map_err(|reason| held.get_or_insert(reason)).ok();
-            Ok::<_, String>(())
+        let (lost, (sent, unsettled)) = (connection.socket.lost(), mpsc::unbounded_channel());
+        // Side by side, so that what the broker has confirmed counts even if it then stops giving credit.
+        let exchange = join(self.transfer(&mut connection, batch, sent), self.settle(unsettled, fates));
+        let (transferred, settled) = tokio::select! {
+            results = exchange => results,
+            reason = lost => return Err(reason.into()),
         };
-        for (place, delivery) in batch.iter().enumerate() {
-            let (address, message) =
-                compose::message(&self.settings, delivery, |address| self.target(address).is_none());
-            let sent = match (message, connection.link(self.target(&address)).await) {
-                (Err(reason), _) => Err(Fate::Refused(reason)),
-                (Ok(message), Ok(sender)) => Ok(sender.send_batchable(message).await),
-                (_, Err(refusal)) if refusal.is_missing && self.settings.unroutable == Unroutable::DeadLetter => {
-                    Err(Fate::Refused(refusal.reason))
-                }
-                (_, Err(refusal)) => {
-                    lost = Some(refusal.reason);
-                    break;
-                }
-            };
-            match sent {
-                Err(fate) => fates[place] = Some(fate),
-                Ok(Ok(outcome)) => unsettled.push_back((place, address, outcome)),
-                Ok(Err(SendError::MessageSizeExceeded(size))) => {
-                    let reason = format!("the broker takes messages of up to {} bytes", size.max_size);
-                    fates[place] = Some(Fate::Refused(reason));
-                }
-                Ok(Err(error)) => lost = Some(connection::explain(&error)),
-            }
-            // What is confirmed so far must count even if the broker now stops giving credit.
-            while let Some((place, address, outcome)) = unsettled.front_mut()
-                && let Some(outcome) = outcome.now_or_never()
-            {
-                lost = lost.or(note(&mut fates[*place], outcome, address).err());
-                unsettled.pop_front();
-            }
-            if lost.is_some() || !connection.has_room() {
-                break;
-            }
-        }
-        for (place, address, outcome) in unsettled {
-            lost = lost.or(note(&mut fates[place], outcome.await, &address).err());
-        }
-        self.connection = Some(connection).filter(|_| lost.is_none());
-        lost.or(held).map_or(Ok(()), |reason| Err(reason.into()))
+        let held = settled?;
+        transferred?;
+        self.connection = Some(connection);
+        held.map_or(Ok(()), |reason| Err(reason.into()))
     }
 
     async fn close(&mut self) {

@@ -4,10 +4,13 @@
 //! known to be sound. And its task spins on a dead connection until the stream is closed, which dropping this does.
 
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream};
 use tokio::net::TcpStream;
+use tokio::sync::SetOnce;
+use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::amqp::tls;
@@ -16,11 +19,17 @@ use crate::message::wire;
 
 pub const LARGEST_FRAME: u32 = 128 << 10;
 
+/// The broker is asked for a frame twice within this, and counts as lost if none comes.
+pub const SILENCE: Duration = Duration::from_secs(60);
+
+/// How long the library has, once the socket has closed, to pass on the broker's last words.
+const LAST_WORDS: Duration = Duration::from_millis(250);
+
 const BUFFER: usize = 256 << 10;
 const HEADER: usize = 8;
 
 pub struct Socket {
-    fault: Arc<OnceLock<String>>,
+    fault: Arc<SetOnce<String>>,
     _carrier: AbortOnDropHandle<()>,
 }
 
@@ -29,13 +38,23 @@ impl Socket {
     pub fn fault(&self) -> Option<String> {
         self.fault.get().cloned()
     }
+
+    /// Ends, with the reason, soon after it has closed. The library leaves some calls waiting for ever then.
+    pub fn lost(&self) -> impl Future<Output = String> + use<> {
+        let fault = self.fault.clone();
+        async move {
+            let reason = format!("the connection to the broker was lost: {}", fault.wait().await);
+            sleep(LAST_WORDS).await;
+            reason
+        }
+    }
 }
 
 /// Connects, and returns the stream to give to the library.
 pub async fn connect(endpoint: &Endpoint, settings: &Tls) -> Result<(Socket, DuplexStream), String> {
     let tcp = TcpStream::connect((endpoint.host(), endpoint.port())).await.map_err(|error| error.to_string())?;
     tcp.set_nodelay(true).map_err(|error| error.to_string())?;
-    let ((near, far), fault) = (tokio::io::duplex(BUFFER), Arc::new(OnceLock::new()));
+    let ((near, far), fault) = (tokio::io::duplex(BUFFER), Arc::new(SetOnce::new()));
     let carrier = if endpoint.is_secure() {
         let secure = tls::connect(settings, endpoint.host(), tcp).await;
         let secure = secure.map_err(|reason| reason.replace("set `secure = false`", "use amqp://"))?;
@@ -46,7 +65,7 @@ pub async fn connect(endpoint: &Endpoint, settings: &Tls) -> Result<(Socket, Dup
     Ok((Socket { fault, _carrier: AbortOnDropHandle::new(carrier) }, near))
 }
 
-async fn carry(network: impl AsyncRead + AsyncWrite, library: DuplexStream, fault: Arc<OnceLock<String>>) {
+async fn carry(network: impl AsyncRead + AsyncWrite, library: DuplexStream, fault: Arc<SetOnce<String>>) {
     let ((from_network, mut to_network), (from_library, mut to_library)) =
         (tokio::io::split(network), tokio::io::split(library));
     let mut from_library = BufReader::with_capacity(BUFFER, from_library);
@@ -62,7 +81,9 @@ async fn pass_frames(mut network: impl AsyncRead + Unpin, library: &mut (impl As
     let mut frame = Vec::new();
     loop {
         let mut header = [0; HEADER];
-        network.read_exact(&mut header).await?;
+        timeout(SILENCE, network.read_exact(&mut header))
+            .await
+            .map_err(|_| io::Error::other("it has fallen silent"))??;
         frame.clear();
         frame.extend(header);
         if let [a, b, c, d, offset, ..] = header
