@@ -9,18 +9,26 @@
 //! | [`server`] | everything that listens |
 //! | [`pipeline`], [`output`], [`channel`] | filter, route, publish and settle; the fabric's two kinds of consumer |
 //! | [`source`], [`fabric`] | keeps connections and links up; the log, its readers and its groups |
-//! | [`amqp`], [`store`], [`status`] | the protocol; files; state that the parts share |
+//! | [`amqp`], [`store`], [`status`], [`logging`] | the protocol; files; state that the parts share; logs |
 //! | [`config`] | typed and validated settings |
 //! | [`filter`], [`topic`] | pure logic |
 //! | [`message`], [`backoff`], [`throttle`] | pure logic |
 
 pub mod amqp;
 pub mod backoff;
+pub mod channel;
+pub mod cli;
 pub mod config;
+pub mod demo;
 pub mod fabric;
 pub mod filter;
+pub mod gateway;
+pub mod logging;
 pub mod message;
 pub mod output;
+pub mod pipeline;
+pub mod server;
+pub mod source;
 pub mod status;
 pub mod store;
 pub mod throttle;

@@ -1,1 +1,124 @@
+//! AMQP 1.0: dialling, framing, and the state of a link in either role.
+//!
+//! The performatives are fe2o3-amqp's types. The links are our own, because the library's close a durable
+//! subscription when dropped, discard deliveries when credit falls, and do not pass raw bytes.
+
+pub mod dial;
+pub mod frame;
+pub mod inbound;
+pub mod outbound;
+pub mod selector;
 pub mod tls;
+pub mod transport;
+
+pub use fe2o3_amqp::types;
+use types::definitions::{Error, ErrorCondition};
+use types::performatives::{Attach, Begin, Flow, Open};
+
+/// The session windows that we announce. Link credit and the byte budget do the limiting.
+const WINDOW: u32 = i32::MAX as u32;
+
+/// Why a connection cannot go on.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Broken {
+    #[error("{0}")]
+    Lost(String),
+    #[error("the peer broke the AMQP protocol: {0}")]
+    Protocol(String),
+}
+
+impl Broken {
+    pub fn protocol(how: impl ToString) -> Self {
+        Self::Protocol(how.to_string())
+    }
+}
+
+/// Asks for a frame twice within `silence`, so that one may come late.
+pub fn open(container_id: &str, hostname: Option<&str>, silence: std::time::Duration) -> Open {
+    Open {
+        container_id: container_id.into(),
+        hostname: hostname.map(Into::into),
+        max_frame_size: (frame::MAX_FRAME_SIZE as u32).into(),
+        channel_max: Default::default(),
+        idle_time_out: Some((silence / 2).as_millis().clamp(1, i32::MAX as u128) as u32),
+        outgoing_locales: None,
+        incoming_locales: None,
+        offered_capabilities: None,
+        desired_capabilities: None,
+        properties: None,
+    }
+}
+
+pub fn begin(remote_channel: Option<u16>) -> Begin {
+    Begin {
+        remote_channel,
+        next_outgoing_id: 0,
+        incoming_window: WINDOW,
+        outgoing_window: WINDOW,
+        handle_max: Default::default(),
+        offered_capabilities: None,
+        desired_capabilities: None,
+        properties: None,
+    }
+}
+
+/// An attach with no termini.
+pub fn attach(name: &str, handle: u32, role: types::definitions::Role) -> Attach {
+    Attach {
+        name: name.into(),
+        handle: handle.into(),
+        role,
+        snd_settle_mode: Default::default(),
+        rcv_settle_mode: Default::default(),
+        source: None,
+        target: None,
+        unsettled: None,
+        incomplete_unsettled: false,
+        initial_delivery_count: None,
+        max_message_size: None,
+        offered_capabilities: None,
+        desired_capabilities: None,
+        properties: None,
+    }
+}
+
+/// A flow for one link.
+fn flow(
+    next_incoming_id: u32,
+    next_outgoing_id: u32,
+    handle: u32,
+    delivery_count: u32,
+    credit: u32,
+    drain: bool,
+) -> Flow {
+    Flow {
+        next_incoming_id: Some(next_incoming_id),
+        incoming_window: WINDOW,
+        next_outgoing_id,
+        outgoing_window: WINDOW,
+        handle: Some(handle.into()),
+        delivery_count: Some(delivery_count),
+        link_credit: Some(credit),
+        available: None,
+        drain,
+        echo: false,
+        properties: None,
+    }
+}
+
+/// How far `to` is ahead of `from` among numbers that wrap; 0 if it is behind.
+fn distance(from: u32, to: u32) -> u32 {
+    (to.wrapping_sub(from) as i32).max(0) as u32
+}
+
+pub fn error(condition: impl Into<ErrorCondition>, description: impl ToString) -> Error {
+    Error::new(condition, Some(description.to_string()), None)
+}
+
+/// A peer's error on one bounded line, such as `amqp:not-found: no such topic`.
+pub fn describe(error: Option<&Error>) -> String {
+    let Some(Error { condition, description, .. }) = error else { return "no reason given".into() };
+    let words = description.as_ref().map(|words| format!(": {words}")).unwrap_or_default();
+    let text = crate::status::label(condition) + &words;
+    text.chars().take(400).map(|character| if character.is_control() { ' ' } else { character }).collect()
+}

@@ -72,7 +72,7 @@ pub fn explain(error: &io::Error) -> String {
         Some(Error::AlertReceived(CertificateRequired | BadCertificate | UnknownCA)) => {
             "the server wants a client certificate that it trusts; check tls.cert_file and tls.key_file".into()
         }
-        _ if error.kind() == io::ErrorKind::UnexpectedEof => "the server hung up".into(),
+        _ if error.kind() == io::ErrorKind::UnexpectedEof => "the peer hung up".into(),
         _ => error.to_string(),
     }
 }

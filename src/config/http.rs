@@ -79,7 +79,7 @@ pub enum Access {
     ReadWrite,
 }
 
-/// Someone who logs in with HTTP Basic, or with SASL PLAIN on the AMQP endpoint.
+/// Someone who logs in with HTTP Basic.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct User {

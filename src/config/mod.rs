@@ -127,6 +127,8 @@ impl Config {
             config.credentials.insert(name, credentials);
         }
 
+        config.fabric.check_login(&mut mistakes.table("[fabric]"), &config.credentials);
+
         let mut defaults = [outline.defaults.connection, outline.defaults.receiver].map(Value::Object);
         mistakes.table("[defaults.connection]").read::<Connection>(&mut defaults[0]);
         mistakes.table("[defaults.receiver]").read::<Receiver>(&mut defaults[1]);
@@ -148,8 +150,9 @@ impl Config {
         });
         config.users =
             outline.user.read(&mut mistakes, "user", true, |check, table| checked(check, table, User::check));
-        config.outputs =
-            outline.output.read(&mut mistakes, "output", true, |check, table| Output::read(check, table, &config));
+        outline.output.read(&mut mistakes, "output", true, |check, table| {
+            config.outputs.push(Output::read(check, table, &config))
+        });
         config.channels =
             outline.channel.read(&mut mistakes, "channel", true, |check, table| Channel::read(check, table, &config));
         mistakes.or(config)

@@ -144,6 +144,11 @@ impl Receiver {
         self.envelope.iter().for_each(|envelope| envelope.check(check));
     }
 
+    /// Without its list of connections, whose growth is no reason to restart it on the others.
+    pub fn for_one_connection(&self) -> Self {
+        Self { connection: List::default(), ..self.clone() }
+    }
+
     /// The first token of its topics, where the file alone decides that.
     pub fn topic_root(&self) -> Option<String> {
         match (&self.publish, &self.envelope) {

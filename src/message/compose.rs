@@ -30,6 +30,15 @@ pub fn text(message_id: Option<&str>, properties: &Map<String, Value>, body: &st
     out.into()
 }
 
+/// A message that is only a body: a string if it is UTF-8, else a data section.
+pub fn body(bytes: &[u8]) -> Bytes {
+    let mut out = Vec::with_capacity(bytes.len() + 8);
+    let (section, code) = if str::from_utf8(bytes).is_ok() { (VALUE, STRING) } else { (DATA, BINARY) };
+    put_descriptor(&mut out, section);
+    put_bytes(&mut out, code, bytes);
+    out.into()
+}
+
 pub fn put_text_body(out: &mut Vec<u8>, utf8: &[u8]) {
     put_descriptor(out, VALUE);
     put_bytes(out, STRING, utf8);

@@ -40,10 +40,9 @@ pub fn wrap(fields: &Fields, context: &[String; 5]) -> Bytes {
     fields.write_body(&mut json);
     json.push(b'}');
 
-    let (amqp, body) = (&fields.message.amqp[..], fields.sections.body_bytes);
-    let start = body.first().and_then(|first| amqp.element_offset(first)).unwrap_or(amqp.len());
-    let mut wrapped = amqp[..start].to_vec();
+    let (amqp, body) = (&fields.message.amqp, fields.message.range_of(fields.sections.body_bytes));
+    let mut wrapped = amqp[..body.start].to_vec();
     compose::put_text_body(&mut wrapped, &json);
-    wrapped.extend_from_slice(&amqp[start + body.len()..]);
+    wrapped.extend_from_slice(&amqp[body.end..]);
     wrapped.into()
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
 
 use super::sections::{Body, CREATION_TIME, PROPERTY_NAMES};
-use super::wire::Decoded;
+use super::wire::{Decoded, Encoded};
 use super::wire_json::{self, close, serialize};
 use super::{Fields, Message};
 
@@ -98,6 +98,12 @@ impl Fields<'_> {
                 wire_json::write(out, value);
                 out.push(b',');
             }
+        }
+        if self.sections.header.field(0).is_some_and(Encoded::is_true) {
+            out.extend_from_slice(b"\"durable\":true,");
+        }
+        if let Some(priority) = self.sections.header.field(1).and_then(Encoded::unsigned).filter(|&level| level != 4) {
+            out.extend_from_slice(format!("\"priority\":{priority},").as_bytes());
         }
         close(out, b'}');
     }

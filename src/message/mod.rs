@@ -5,6 +5,7 @@ mod document;
 pub mod envelope;
 mod fields;
 mod json;
+pub mod relay;
 pub mod sections;
 pub mod wire;
 pub mod wire_json;
@@ -59,12 +60,18 @@ impl Message {
 
     /// A message that the gateway makes, with JSON text for a body.
     pub fn from_json(topic: impl Into<Arc<str>>, origin: Arc<Origin>, body: &str) -> Self {
-        Self::new(topic, origin, compose::text(None, &serde_json::Map::new(), body))
+        Self::new(topic, origin, compose::body(body.as_bytes()))
     }
 
     #[inline]
     pub fn fields(&self) -> Fields<'_> {
         Fields::new(self, Sections::of(&self.amqp))
+    }
+
+    /// Where a section lies in `amqp`. One that is absent lies at the end.
+    fn range_of(&self, section: &[u8]) -> std::ops::Range<usize> {
+        let start = section.first().and_then(|first| self.amqp.element_offset(first)).unwrap_or(self.amqp.len());
+        start..start + section.len()
     }
 }
 

@@ -85,7 +85,7 @@ fn length(input: &mut &[u8], code: u8) -> Result<usize, Malformed> {
     if code & 0x10 == 0 { Ok(byte(input)?.into()) } else { Ok(u32::from_be_bytes(fixed(take(input, 4)?)?) as usize) }
 }
 
-#[inline]
+#[inline(always)]
 fn payload<'a>(input: &mut &'a [u8], code: u8) -> Result<Encoded<'a>, Malformed> {
     let size = match code >> 4 {
         0x4 => 0,
@@ -97,7 +97,7 @@ fn payload<'a>(input: &mut &'a [u8], code: u8) -> Result<Encoded<'a>, Malformed>
 }
 
 /// Takes the next value off the front of `input`.
-#[inline]
+#[inline(always)]
 pub fn read<'a>(input: &mut &'a [u8]) -> Result<Encoded<'a>, Malformed> {
     match byte(input)? {
         DESCRIBED => read_descriptor_and_value(input),
@@ -270,7 +270,7 @@ impl<'a> Encoded<'a> {
 }
 
 impl<'a> Items<'a> {
-    #[inline]
+    #[inline(always)]
     fn read(&mut self) -> Result<Encoded<'a>, Malformed> {
         match self.shared_code {
             Some(code) => payload(&mut self.rest, code),
@@ -279,7 +279,7 @@ impl<'a> Items<'a> {
     }
 
     /// The next key and value of a map.
-    #[inline]
+    #[inline(always)]
     pub fn next_pair(&mut self) -> Option<(Encoded<'a>, Encoded<'a>)> {
         Some((self.next()?, self.next()?))
     }
@@ -288,7 +288,7 @@ impl<'a> Items<'a> {
 impl<'a> Iterator for Items<'a> {
     type Item = Encoded<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Encoded<'a>> {
         self.left = self.left.checked_sub(1)?;
         self.read().ok()

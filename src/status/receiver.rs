@@ -96,6 +96,7 @@ pub struct Counters {
     heard_at: Instant,
     /// Recent events, each weighing less as it ages.
     weight: f64,
+    dead_noted_at: Option<Instant>,
 }
 
 impl Counters {
@@ -113,7 +114,13 @@ impl Counters {
 impl ReceiverStatus {
     pub(super) fn new(connection: &str, name: &str, events: mpsc::Sender<Event>) -> Self {
         let report = ReceiverReport { name: name.into(), ..ReceiverReport::default() };
-        let inner = Mutex::new(Counters { report, stale_after: None, heard_at: Instant::now(), weight: 0.0 });
+        let inner = Mutex::new(Counters {
+            report,
+            stale_after: None,
+            heard_at: Instant::now(),
+            weight: 0.0,
+            dead_noted_at: None,
+        });
         Self { connection: connection.into(), inner, events }
     }
 
@@ -177,6 +184,16 @@ impl ReceiverStatus {
             None => tracing::info!(connection, receiver, "receiver: out of trouble"),
         }
         report.trouble = trouble;
+    }
+
+    /// Logs that events have become dead letters, at most once a minute.
+    pub fn note_dead_letter(&self, reason: &str) {
+        let mut inner = self.inner.lock();
+        if inner.dead_noted_at.is_none_or(|time| time.elapsed() > Duration::from_secs(60)) {
+            inner.dead_noted_at = Some(Instant::now());
+            let (connection, receiver) = (&self.connection, &inner.report.name);
+            tracing::warn!(connection, receiver, reason, "events are becoming dead letters; see `tapline dead list`");
+        }
     }
 
     pub fn report(&self) -> ReceiverReport {

@@ -11,6 +11,9 @@ use crate::config::Secret;
 
 pub const TOKEN_FILE: &str = "admin.token";
 
+/// Where the running gateway listens, which a flag or port 0 can make differ from its configuration.
+pub const ADDRESS_FILE: &str = "address";
+
 /// Holds the folder's lock until it is dropped, or the process ends.
 pub struct DataDir {
     path: PathBuf,

@@ -4,7 +4,7 @@ mod data_dir;
 mod memory;
 pub mod sqlite;
 
-pub use data_dir::{DataDir, TOKEN_FILE, write_atomically};
+pub use data_dir::{ADDRESS_FILE, DataDir, TOKEN_FILE, write_atomically};
 pub use memory::{Entry, Memory};
 
 /// Storage cannot do this now, for the reason given. Trying again later may work.

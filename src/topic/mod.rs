@@ -3,6 +3,7 @@
 mod pattern;
 mod template;
 
+use crate::message::envelope;
 pub use pattern::Pattern;
 pub use template::{Template, TopicTemplate};
 
@@ -66,4 +67,21 @@ fn cut(topic: &mut String) {
     if topic.ends_with('.') {
         topic.pop();
     }
+}
+
+/// The topic that the context of a context/event envelope stands for.
+pub fn of_envelope(json: &[u8]) -> Result<String, String> {
+    #[derive(serde::Deserialize)]
+    struct Envelope {
+        context: serde_json::Map<String, serde_json::Value>,
+    }
+    let Envelope { context } =
+        serde_json::from_slice(json).map_err(|_| "with no topic, a message needs a \"context\" object")?;
+    let mut values = <[String; 5]>::default();
+    for (key, value) in envelope::CONTEXT_KEYS.into_iter().zip(&mut values) {
+        let given =
+            context.get(key).filter(|given| !given.is_null()).ok_or_else(|| format!("the context has no {key:?}"))?;
+        *value = given.as_str().map_or_else(|| given.to_string(), Into::into);
+    }
+    Ok(join(envelope::context(values).iter().map(String::as_str)))
 }

@@ -50,6 +50,16 @@ impl Template {
         }
     }
 
+    /// The text with each value as it is, or `unknown` for one that is missing or empty.
+    pub fn fill(&self, fields: &Fields) -> String {
+        let mut text = String::new();
+        self.render_with(fields, &mut text, |out, value, _| match &*value.text() {
+            "" => push_token(out, ""),
+            value => out.push_str(value),
+        });
+        text
+    }
+
     /// The text, if it has no fields.
     pub fn literal(&self) -> Option<&str> {
         self.parts.iter().all(|part| matches!(part, Part::Literal(_))).then_some(&self.source)

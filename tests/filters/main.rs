@@ -1,6 +1,7 @@
 //! The filter language: its meaning, its errors, its agreement with ActiveMQ, and its command.
 
 mod activemq;
+mod command;
 mod generate;
 mod language;
 mod mistakes;

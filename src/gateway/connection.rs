@@ -1,0 +1,99 @@
+//! Runs one connection and its pipelines, for as long as this gateway holds its lease.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::config::{Connection, Receiver};
+use crate::fabric::{Context, patiently};
+use crate::pipeline::{Pipeline, Router};
+use crate::source::{self, Budget, Record, Source};
+use crate::status::{ConnectionState, ReceiverState, ReceiverStatus};
+
+/// How long pipelines have, after their links have gone, to store what they hold.
+const LAST_WRITES: Duration = Duration::from_secs(1);
+
+/// What every connection of a gateway is run with.
+#[derive(Clone)]
+pub struct Runner {
+    pub context: Context,
+    pub budget: Budget,
+    pub best_effort_budget: Budget,
+}
+
+impl Runner {
+    pub async fn run(self, settings: Connection, receivers: watch::Receiver<Vec<Receiver>>, stop: CancellationToken) {
+        let (fabric, key) = (&self.context.fabric, source::key(&settings.name));
+        let status = self.context.status.connection(&settings.name);
+        let take_over = async || {
+            if fabric.is_shared() {
+                status.set(ConnectionState::Standby, None, None);
+            }
+            let lease = fabric.lease(&key).await;
+            let recall = patiently(async || Ok((fabric.memory().recall(&key).await?, fabric.identity().await?)));
+            lease.revoked.run_until_cancelled(recall).await.map(|recalled| (lease, recalled))
+        };
+        while let Some(taken) = stop.run_until_cancelled(take_over()).await {
+            let Some((lease, (record, identity))) = taken else { continue };
+            status.set(ConnectionState::Connecting, None, None);
+            let (pipelines, abandon, leave) = (TaskTracker::new(), CancellationToken::new(), stop.child_token());
+            let start_pipeline = self.pipeline_starter(&settings, identity, pipelines.clone(), abandon.clone());
+            let (settings, receivers, record) = (settings.clone(), receivers.clone(), record.unwrap_or_default());
+            let source = Source {
+                settings,
+                receivers,
+                record,
+                status: status.clone(),
+                budget: self.budget.clone(),
+                start_pipeline,
+            };
+            let watch_lease = async {
+                leave.run_until_cancelled(lease.revoked.cancelled()).await;
+                leave.cancel();
+            };
+            tokio::join!(source.run(fabric.memory(), leave.clone()), watch_lease);
+            pipelines.close();
+            _ = tokio::time::timeout(LAST_WRITES, pipelines.wait()).await;
+            abandon.cancel();
+        }
+    }
+
+    fn pipeline_starter(
+        &self,
+        connection: &Connection,
+        identity: String,
+        pipelines: TaskTracker,
+        abandon: CancellationToken,
+    ) -> source::StartPipeline {
+        let (runner, connection) = (self.clone(), connection.clone());
+        Box::new(move |settings: &Receiver, status: Arc<ReceiverStatus>| {
+            let (Runner { context, best_effort_budget, .. }, (sender, inbox)) =
+                (runner.clone(), mpsc::unbounded_channel());
+            let router = Router::new(&connection, settings, identity.clone());
+            let pipeline = Pipeline { settings: settings.clone(), router, context, status, best_effort_budget };
+            pipelines.spawn(abandon.clone().run_until_cancelled_owned(pipeline.run(inbox)));
+            sender
+        })
+    }
+
+    /// Lists the subscriptions of the connections that have left the file.
+    pub async fn show_orphans(self, in_file: Vec<String>) {
+        let records = patiently(|| self.context.fabric.memory().list(source::RECORD_PREFIX)).await;
+        for (key, entry) in records {
+            let name = &key[source::RECORD_PREFIX.len()..];
+            let subscriptions = entry.parse::<Record>().unwrap_or_default().subscriptions;
+            for (receiver, subscription) in
+                subscriptions.into_values().flatten().filter(|_| !in_file.iter().any(|known| known == name))
+            {
+                let status = self.context.status.connection(name);
+                status.set(ConnectionState::Disabled, Some("it is no longer in the file".into()), None);
+                let reason = "put its connection back in the file to close it; `tapline connection close` forgets it";
+                status.receiver(&receiver).update(|counters| counters.report.topic = subscription.topic);
+                status.receiver(&receiver).set(ReceiverState::Orphan, Some(reason));
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The one subscription logic behind the commands, the JSON relay and the AMQP endpoint.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::ops::Range;
+
+use axum::http::StatusCode;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use serde::Deserialize;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::{Caller, Refusal, Server};
+use crate::config::{List, Period};
+use crate::fabric::group::{Definition, Member, Settlement, Terms};
+use crate::fabric::{Deliveries, Follower, Position, Selection};
+use crate::filter::Filter;
+use crate::topic::Pattern;
+
+const MOST_PATTERNS: usize = 100;
+const DEFAULT_PREFETCH: usize = 1000;
+const DEFAULT_TRIES: u32 = 5;
+
+/// What a consumer asks for.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Wanted {
+    pub topics: List<Pattern>,
+    pub filter: Option<Filter>,
+    /// The present, unless given.
+    pub from: Option<Position>,
+    /// Makes it a replay, which finishes.
+    pub until: Option<Position>,
+    pub group: Option<String>,
+    pub prefetch: Option<NonZeroUsize>,
+    pub ack_timeout: Option<Period>,
+    pub max_tries: Option<NonZeroU32>,
+    /// Whether other topics or another filter replace the group's.
+    #[serde(skip)]
+    pub redefines: bool,
+}
+
+enum Feed {
+    Follower(Box<Follower>),
+    Member(Member),
+}
+
+pub struct Subscription {
+    feed: Feed,
+    /// The sequence numbers that it covers. One that carries on into the present ends at `u64::MAX`.
+    pub range: Range<u64>,
+    pub warning: Option<String>,
+    _counted: OwnedSemaphorePermit,
+}
+
+impl Subscription {
+    pub async fn open(server: &Server, caller: &Caller, wanted: Wanted) -> Result<Self, Refusal> {
+        if !(1..=MOST_PATTERNS).contains(&wanted.topics.len()) {
+            return Err(Refusal::invalid(format!("give 1 to {MOST_PATTERNS} topic patterns")));
+        }
+        wanted.topics.iter().try_for_each(|pattern| caller.require_read(pattern))?;
+        let counted = caller.account.subscriptions.clone().try_acquire_owned().map_err(|_| {
+            let reason = "this user has http.max_subscriptions open; close some";
+            caller.refuse(Refusal::new(StatusCode::TOO_MANY_REQUESTS, reason))
+        })?;
+        let (mut patterns, from) = (wanted.topics.0, wanted.from.unwrap_or(Position::Now));
+        patterns.sort();
+        patterns.dedup();
+        let (selection, context) = (Selection { patterns, filter: wanted.filter }, &server.context);
+
+        let Some(name) = wanted.group else {
+            let (fabric, first) = (&context.fabric, context.fabric.span().await?.first);
+            let start = from.as_start(&**fabric).await?;
+            let end = if let Some(until) = wanted.until { until.as_end(&**fabric).await? } else { u64::MAX };
+            let is_by_time = matches!(from, Position::Time(_) | Position::Ago(_));
+            let warning = (start < first || (is_by_time && start == first && first > 1))
+                .then(|| format!("the range starts before what is retained; the oldest message kept is {first}"));
+            let feed = Feed::Follower(Follower::new(fabric.clone(), selection, start..end).into());
+            return Ok(Self { feed, range: start..end, warning, _counted: counted });
+        };
+        if wanted.until.is_some() {
+            return Err(Refusal::invalid("a group has no `until`"));
+        }
+        let max_tries = Some(wanted.max_tries.map_or(DEFAULT_TRIES, NonZeroU32::get));
+        let definition =
+            Definition { name, owner: caller.name().into(), selection, from, max_tries, redefines: wanted.redefines };
+        let prefetch = wanted.prefetch.map_or(DEFAULT_PREFETCH, NonZeroUsize::get);
+        let terms = Terms { prefetch, ack_timeout: wanted.ack_timeout.map(|timeout| timeout.0) };
+        let member = context.groups.join(&definition, terms).await.map_err(|error| caller.refuse(error.into()))?;
+        caller.audit(&format!("join the group {}", definition.name));
+        let start = context.groups.position(&definition.name).unwrap_or_default();
+        Ok(Self { feed: Feed::Member(member), range: start..u64::MAX, warning: None, _counted: counted })
+    }
+
+    /// The next deliveries, or `None` when a replay has finished. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Option<Deliveries>, Refusal> {
+        match &mut self.feed {
+            Feed::Follower(follower) => Ok(follower.next().await?),
+            Feed::Member(member) => Ok(Some(member.next().await?)),
+        }
+    }
+
+    /// Does nothing outside a group.
+    pub fn settle(&self, seqs: Vec<u64>, settlement: Settlement) {
+        if let Feed::Member(member) = &self.feed {
+            member.settle(seqs, settlement);
+        }
+    }
+
+    /// Ends it in good order. A group counts one that is just dropped as a lost member.
+    pub async fn close(self) {
+        if let Feed::Member(member) = self.feed {
+            member.leave().await;
+        }
+    }
+}
+
+/// Waits for whichever of `list` has something first, among those for which `open` gives a subscription.
+/// That one moves to the end of the list, so that a busy one cannot starve the others. Safe to cancel.
+pub async fn next_among<T>(
+    list: &mut [T],
+    open: impl Fn(&mut T) -> Option<&mut Subscription>,
+) -> Result<Option<Deliveries>, Refusal> {
+    let mut waits = FuturesUnordered::new();
+    for (position, item) in list.iter_mut().enumerate() {
+        waits.extend(open(item).map(|subscription| async move { (position, subscription.next().await) }));
+    }
+    let Some((position, result)) = waits.next().await else { return std::future::pending().await };
+    drop(waits);
+    list[position..].rotate_left(1);
+    result
+}

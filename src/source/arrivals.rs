@@ -1,0 +1,92 @@
+//! What a link hands to its pipeline, and how verdicts come back.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use tokio::sync::mpsc;
+
+use crate::amqp::inbound::{Delivery, Tag, Verdict};
+use crate::filter::Filter;
+
+/// What the gateway as a whole may hold of deliveries that are not yet stored.
+const BUDGET: usize = 48 << 20;
+
+/// What a delivery costs beyond its bytes, on its way to the fabric.
+const OVERHEAD: usize = 256;
+
+/// Deliveries that came together on one link.
+pub struct Arrivals {
+    pub attachment: Arc<Attachment>,
+    pub deliveries: Vec<Delivery>,
+    /// Keep it for as long as the deliveries' bytes.
+    pub hold: Hold,
+}
+
+/// One attach of a link.
+pub struct Attachment {
+    pub topic: String,
+    /// The receiver's filter, if the server has not applied it.
+    pub filter: Option<Filter>,
+    pub(super) channel: u16,
+    pub(super) notes: mpsc::UnboundedSender<Note>,
+}
+
+pub(super) enum Note {
+    Verdicts(Arc<Attachment>, Vec<(Tag, Verdict)>),
+    /// Some of the budget is free again.
+    Freed,
+}
+
+impl Attachment {
+    /// Give each delivery exactly one verdict. If the link has gone since, it settles nothing.
+    pub fn settle(self: &Arc<Self>, verdicts: Vec<(Tag, Verdict)>) {
+        _ = self.notes.send(Note::Verdicts(self.clone(), verdicts));
+    }
+}
+
+/// Bounds memory in bytes, where credit bounds it only in messages. Clones share it.
+#[derive(Clone, Default)]
+pub struct Budget(Arc<AtomicUsize>);
+
+/// Bytes taken from a budget, until it is dropped.
+pub struct Hold {
+    bytes: usize,
+    budget: Budget,
+    /// The share of the connection that read them, and how to wake it.
+    owner: Option<(Budget, mpsc::UnboundedSender<Note>)>,
+}
+
+impl Budget {
+    pub fn is_spent(&self) -> bool {
+        self.0.load(Relaxed) > BUDGET
+    }
+
+    pub(super) fn is_untouched(&self) -> bool {
+        self.0.load(Relaxed) == 0
+    }
+
+    /// Takes what these deliveries cost, even if that overspends it.
+    pub fn hold(&self, deliveries: &[Delivery]) -> Hold {
+        let bytes = deliveries.iter().map(|delivery| delivery.payload.len() + OVERHEAD).sum();
+        self.0.fetch_add(bytes, Relaxed);
+        Hold { bytes, budget: self.clone(), owner: None }
+    }
+}
+
+impl Hold {
+    pub(super) fn owned_by(mut self, share: &Budget, notes: &mpsc::UnboundedSender<Note>) -> Self {
+        share.0.fetch_add(self.bytes, Relaxed);
+        self.owner = Some((share.clone(), notes.clone()));
+        self
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.budget.0.fetch_sub(self.bytes, Relaxed);
+        if let Some((share, notes)) = &self.owner {
+            share.0.fetch_sub(self.bytes, Relaxed);
+            _ = notes.send(Note::Freed);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! All the links of one connection: which exist, and which one each frame is for.
+
+use foldhash::HashMap;
+use tokio::time::Instant;
+
+use super::Shared;
+use super::arrivals::Note;
+use super::link::Link;
+use crate::amqp::Broken;
+use crate::amqp::frame::Frame;
+use crate::amqp::types::performatives::{Begin, Performative};
+use crate::config::Receiver;
+use crate::status::{ReceiverAction, ReceiverState};
+
+#[derive(Default)]
+pub struct Links {
+    /// By our channel number.
+    slots: Vec<Option<Link>>,
+    /// Our channel number for each of the server's.
+    channels: HashMap<u16, u16>,
+    wanted: Vec<Receiver>,
+    /// Whether all are to detach, and none to be made.
+    is_leaving: bool,
+}
+
+impl Links {
+    fn all(&mut self) -> impl Iterator<Item = &mut Link> {
+        self.slots.iter_mut().flatten()
+    }
+
+    fn on(&mut self, channel: u16) -> Option<&mut Link> {
+        self.slots.get_mut(usize::from(channel))?.as_mut()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slots.iter().all(Option::is_none)
+    }
+
+    /// Retires the links whose settings are not these, and makes those that are missing. The rest are not touched.
+    pub fn want(&mut self, receivers: Vec<Receiver>, shared: &Shared) {
+        for link in self.all() {
+            let settings = receivers.iter().find(|receiver| receiver.name == link.settings.name);
+            link.is_retiring |= settings != Some(&link.settings).filter(|_| !link.is_orphan());
+            link.wake_at = Some(Instant::now());
+        }
+        self.wanted = receivers;
+        self.refill(shared);
+    }
+
+    /// Has every link finish what is in flight and detach.
+    pub fn leave(&mut self, shared: &Shared) {
+        self.is_leaving = true;
+        self.all().for_each(|link| (link.is_retiring, link.wake_at) = (true, Some(Instant::now())));
+        self.refill(shared);
+    }
+
+    /// Drops finished links, and makes one for each receiver and each orphan that has none.
+    fn refill(&mut self, shared: &Shared) {
+        self.slots.iter_mut().for_each(|slot| _ = slot.take_if(|link| link.is_finished()));
+        if self.is_leaving {
+            return;
+        }
+        let mut subscriptions = shared.recorder.get().subscriptions;
+        let own = subscriptions.remove(&shared.settings.client_id).unwrap_or_default();
+        let mut names: foldhash::HashSet<_> = self.all().map(|link| link.settings.name.clone()).collect();
+        let receivers = self.wanted.iter().map(|receiver| (&receiver.name, Some(receiver)));
+        for (name, settings) in receivers.chain(own.keys().map(|name| (name, None))) {
+            if names.insert(name.clone()) {
+                let channel = self.slots.iter().position(Option::is_none).unwrap_or(self.slots.len());
+                self.slots.resize_with(self.slots.len().max(channel + 1), || None);
+                self.slots[channel] = Some(Link::new(channel as u16, name, settings, shared));
+            }
+        }
+        for (client_id, name) in subscriptions.iter().flat_map(|(id, names)| names.keys().map(move |name| (id, name))) {
+            let (name, reason) = (format!("{name}@{client_id}"), other_client(client_id));
+            shared.status.receiver(&name).set(ReceiverState::Orphan, Some(&reason));
+            names.insert(name);
+        }
+        shared.status.retain_receivers(|name| names.contains(name));
+    }
+
+    pub fn obey(&mut self, name: &str, action: ReceiverAction, shared: &Shared) -> Result<(), String> {
+        let link = self.all().find(|link| link.settings.name == name).ok_or_else(|| match name.split_once('@') {
+            Some((_, client_id)) => other_client(client_id),
+            None => format!("there is no receiver named {name:?} on {}", shared.settings.name),
+        });
+        link?.obey(action, shared)
+    }
+
+    pub fn on_frame(&mut self, frame: Frame, now: Instant, shared: &Shared, out: &mut Vec<u8>) -> Result<(), Broken> {
+        let theirs = match &frame {
+            Frame::Heartbeat => return Ok(()),
+            Frame::Header(_) | Frame::Sasl(_) => return Err(Broken::protocol("it began a handshake after the open")),
+            Frame::Transfer(channel, _) | Frame::Control(channel, _) => *channel,
+        };
+        if let Frame::Control(_, performative) = &frame
+            && let Performative::Begin(Begin { remote_channel: Some(ours), .. }) = **performative
+        {
+            self.channels.insert(theirs, ours);
+        }
+        let Some(link) = self.channels.get(&theirs).copied().and_then(|ours| self.on(ours)) else {
+            return Err(Broken::Protocol(format!("it used channel {theirs}, where we began no session")));
+        };
+        link.touch(now);
+        match frame {
+            Frame::Transfer(_, transfer) => link.on_transfer(transfer)?,
+            Frame::Control(_, performative) => link.on_control(&performative, shared, out),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn on_note(&mut self, note: Note, out: &mut Vec<u8>) {
+        if let Note::Verdicts(attachment, verdicts) = note
+            && let Some(link) = self.on(attachment.channel)
+        {
+            link.on_verdicts(&attachment, &verdicts, out);
+        }
+    }
+
+    /// Starts the server's deadlines again, after a spell in which we did not listen to it.
+    pub fn excuse_silence(&mut self) {
+        let now = Instant::now();
+        self.all().for_each(|link| link.touch(now));
+    }
+
+    pub fn on_disconnect(&mut self, shared: &Shared) {
+        self.all().for_each(|link| link.on_disconnect(shared));
+        self.channels.clear();
+        self.is_leaving = shared.stop.is_cancelled();
+        self.refill(shared);
+    }
+
+    /// Steps each link that is due, and returns when the next one is.
+    pub fn step(&mut self, shared: &Shared, channel_max: u16, out: &mut Vec<u8>) -> Result<Option<Instant>, Broken> {
+        let (now, mut has_finished) = (Instant::now(), false);
+        for link in self.all().filter(|link| link.wake_at.is_some_and(|time| time <= now)) {
+            link.step(shared, channel_max, out)?;
+            has_finished |= link.is_finished();
+        }
+        if has_finished {
+            self.refill(shared);
+        }
+        Ok(self.all().filter_map(|link| link.wake_at).min())
+    }
+}
+
+fn other_client(client_id: &str) -> String {
+    format!("it was made under the client_id {client_id:?}; go back to that id to drain or close it")
+}
