@@ -1,0 +1,2 @@
+# The browser that tests/page drives.
+command -v chromium >/dev/null || apt_install chromium
