@@ -18,6 +18,7 @@ on_both_fabrics!(
     an_idle_group_moves_past_what_it_does_not_want,
     a_group_has_one_owner_and_one_selection,
     deleting_a_group_ends_its_members,
+    one_who_joins_alone_first_gets_what_another_left,
 );
 
 async fn members_share_the_messages_and_each_goes_to_one(keys: &str) {
@@ -106,6 +107,18 @@ async fn a_group_has_one_owner_and_one_selection(keys: &str) {
     rig.groups.define(&Definition { redefines: true, ..group(name, "b.>") }).await.unwrap();
     let report = rig.groups.list().await.unwrap().remove(0);
     assert_eq!((report.name.as_str(), report.selection), (name, selection("b.>")));
+}
+
+async fn one_who_joins_alone_first_gets_what_another_left(keys: &str) {
+    let (rig, definition) = (Rig::working(keys).await, group("output", ">"));
+    rig.publish(events(0..10)).await;
+    let mut failing = rig.join(&definition, 3).await;
+    let held = work(&mut failing, 3, None).await;
+    failing.settle(seqs(&held), Settlement::Nack("not now".into()));
+    failing.leave().await;
+    let terms = Terms { prefetch: 10, ack_timeout: None };
+    let mut heir = rig.groups.join_alone(&definition, terms).await.unwrap();
+    assert_eq!(indexes(&work(&mut heir, 10, ACK).await), Vec::from_iter(0..10));
 }
 
 async fn deleting_a_group_ends_its_members(keys: &str) {

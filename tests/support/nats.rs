@@ -9,6 +9,9 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+/// A server sets a stream's whole size aside, which must not depend on the disk at hand.
+const STORAGE: &str = "jetstream { max_file_store: 1TB }";
+
 pub struct Nats {
     pub nodes: Vec<Node>,
 }
@@ -42,7 +45,7 @@ impl Nats {
                 Node { port: spare_port(), dir: TempDir::new().unwrap(), program: program.clone(), child: None };
             let cluster = format!("cluster {{ name: test, listen: \"127.0.0.1:{route_port}\", routes: {routes:?} }}");
             let (port, cluster) = (node.port, if count > 1 { &cluster } else { "" });
-            let config = format!("server_name: n{port}\nlisten: \"127.0.0.1:{port}\"\n{cluster}\n{more}\n");
+            let config = format!("server_name: n{port}\nlisten: \"127.0.0.1:{port}\"\n{STORAGE}\n{cluster}\n{more}\n");
             std::fs::write(node.dir.path().join("nats.conf"), config).unwrap();
             node.start();
             node

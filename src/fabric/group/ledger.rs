@@ -26,6 +26,9 @@ pub struct Ledger {
     pub selection: Selection,
     /// After this many failed deliveries a message becomes a dead letter.
     pub max_tries: Option<u32>,
+    /// Where it began, which may be beyond the end of the log.
+    #[serde(default)]
+    pub start: u64,
     /// The first sequence number that no member has looked at.
     pub next: u64,
     /// Messages lost since the last delivery.

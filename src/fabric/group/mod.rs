@@ -80,7 +80,8 @@ pub fn hindmost<'a>(records: impl IntoIterator<Item = (&'a String, &'a Entry)>) 
 
 /// Of the records under [`PREFIX`], the furthest that any group has read.
 pub fn foremost<'a>(records: impl IntoIterator<Item = &'a Entry>) -> u64 {
-    records.into_iter().filter_map(|entry| entry.parse::<Ledger>().ok()).map(|ledger| ledger.next).max().unwrap_or(0)
+    let ledgers = records.into_iter().filter_map(|entry| entry.parse::<Ledger>().ok());
+    ledgers.filter(|ledger| ledger.next > ledger.start).map(|ledger| ledger.next).max().unwrap_or(0)
 }
 
 /// The fault of a fabric that is at `max_size` with nothing that it may remove.
@@ -136,7 +137,8 @@ impl Groups {
             }
             let (next, created) = (definition.from.as_start(&*self.fabric).await?, Timestamp::now());
             let (owner, selection) = (owner.clone(), selection.clone());
-            let ledger = Ledger { owner, created, selection, max_tries, next, lost: 0, claims: Vec::new() };
+            let ledger =
+                Ledger { owner, created, selection, max_tries, start: next, next, lost: 0, claims: Vec::new() };
             memory
                 .put(&group.key(), serde_json::to_vec(&ledger).map_err(Unavailable::because)?.into(), Some(0))
                 .await?;
@@ -166,6 +168,14 @@ impl Groups {
         let (group, number) = (self.group(&definition.name), self.members_so_far.fetch_add(1, Ordering::Relaxed));
         let created = group.current()?.created;
         Ok(Member::start(group, created, (self.run, number), terms, self.dead.clone()))
+    }
+
+    /// Joins as the one member, under a lease. What an earlier member left comes first, so that order holds.
+    pub async fn join_alone(&self, definition: &Definition, terms: Terms) -> Result<Member, GroupError> {
+        self.define(definition).await?;
+        let take_over = |ledger: &mut Ledger, now| ledger.claims.iter_mut().for_each(|claim| claim.release(now));
+        self.group(&definition.name).update(take_over).await?;
+        self.join(definition, terms).await
     }
 
     /// Deletes a group, if `owner` is its owner or is not given.

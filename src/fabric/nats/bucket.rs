@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_nats::{HeaderMap, header};
 use async_trait::async_trait;
@@ -12,10 +13,22 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::link::Link;
-use super::session::{Session, code};
+use super::session::{Session, Stored, code};
+use super::stream::Stream;
+use crate::message::Id;
 use crate::store::{Entry, Memory, Unavailable};
 
 const PARALLEL_READS: usize = 8;
+
+/// Longer than two writes can be in flight together.
+const RACE_WINDOW: Duration = Duration::from_secs(10);
+
+/// A server keeps a note of each overwritten entry since the oldest live one, so that one is rewritten in time.
+const MOST_OVERWRITTEN: u64 = 20_000;
+const REWRITES_AT_ONCE: usize = 32;
+
+/// The header of the marker that a deleted key leaves.
+const OPERATION: &str = "KV-Operation";
 
 pub struct Bucket {
     link: Arc<Link>,
@@ -34,7 +47,7 @@ impl Bucket {
         json!({
             "name": self.stream, "description": "What tapline's gateways share: groups, subscriptions and leases",
             "subjects": [format!("{}>", self.prefix)], "storage": "file", "max_msgs_per_subject": 1,
-            "discard": "new", "allow_rollup_hdrs": true,
+            "discard": "new", "allow_rollup_hdrs": true, "duplicate_window": RACE_WINDOW.as_nanos() as u64,
         })
     }
 
@@ -55,21 +68,65 @@ impl Bucket {
         percent_encoding::percent_decode_str(&escaped).decode_utf8().ok().map(Into::into)
     }
 
-    async fn entry(&self, session: &Session, subject: &str) -> Result<Option<Entry>, Unavailable> {
-        let Some(stored) = session.stored(&self.stream, json!({ "last_by_subj": subject })).await? else {
-            return Ok(None);
-        };
-        // Other clients delete by leaving a marker, which would stand in the way of making the key again.
-        if memchr::memmem::find(&stored.headers, b"KV-Operation:").is_some() {
-            return self.remove(session, stored.seq).await.map(|_| None);
-        }
-        Ok(Some(Entry { value: stored.data, revision: stored.seq }))
+    async fn last(&self, session: &Session, subject: &str) -> Result<Option<Stored>, Unavailable> {
+        session.stored(&self.stream, json!({ "last_by_subj": subject })).await
     }
 
-    async fn remove(&self, session: &Session, seq: u64) -> Result<Option<Unavailable>, Unavailable> {
-        let removal = json!({ "seq": seq, "no_erase": true });
-        Ok(session.api::<IgnoredAny>("STREAM.MSG.DELETE", &self.stream, &removal).await?.err().map(Into::into))
+    async fn entry(&self, session: &Session, subject: &str) -> Result<Option<Entry>, Unavailable> {
+        let Some(stored) = self.last(session, subject).await? else { return Ok(None) };
+        let revision = stored.seq;
+        let value = value(stored);
+        if value.is_none() && !session.has_unsafe_replay() {
+            _ = session.remove(&self.stream, revision).await?;
+        }
+        Ok(value.map(|value| Entry { value, revision }))
     }
+
+    /// Writes a value, or else the marker of deletion, if the subject's last message is still number `last`.
+    async fn swap(
+        &self,
+        session: &Session,
+        subject: &str,
+        value: Option<Bytes>,
+        last: u64,
+    ) -> Result<Option<u64>, Unavailable> {
+        #[derive(Deserialize)]
+        struct Written {
+            seq: u64,
+            #[serde(default)]
+            duplicate: bool,
+        }
+        let mut headers = HeaderMap::from_iter([(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, last.into())]);
+        // Older clusters check a revision above 0 before they order the writes, so two in flight would both pass.
+        // Ids are checked after.
+        if last > 0 {
+            headers.insert(header::NATS_MESSAGE_ID, Id::of(subject.as_bytes()).child(&last.to_le_bytes()).to_string());
+        }
+        if value.is_none() {
+            headers.insert(OPERATION, "DEL");
+        }
+        match session.ask::<Written>(subject.into(), headers, value.unwrap_or_default()).await? {
+            Ok(written) => Ok((!written.duplicate).then_some(written.seq)),
+            Err(refusal) if code::CONFLICTS.contains(&refusal.code) => Ok(None),
+            Err(refusal) => Err(refusal.into()),
+        }
+    }
+
+    /// Writes the oldest entries again as they are, if many have been overwritten since.
+    pub async fn compact(&self, session: &Session, state: &Stream) -> Result<(), Unavailable> {
+        let limit = state.state.last_seq.saturating_sub(MOST_OVERWRITTEN + 2 * state.state.messages);
+        for _ in (0..REWRITES_AT_ONCE).take_while(|_| state.state.first_seq < limit) {
+            let oldest = session.stored_from(&self.stream, state.state.first_seq).await?;
+            let Some(oldest) = oldest.filter(|oldest| oldest.seq < limit) else { break };
+            let (subject, seq) = (oldest.subject.clone(), oldest.seq);
+            self.swap(session, &subject, value(oldest), seq).await?;
+        }
+        Ok(())
+    }
+}
+
+fn value(stored: Stored) -> Option<Bytes> {
+    memchr::memmem::find(&stored.headers, OPERATION.as_bytes()).is_none().then_some(stored.data)
 }
 
 #[async_trait]
@@ -109,30 +166,27 @@ impl Memory for Bucket {
         Ok(entries?.into_iter().flatten().collect::<BTreeMap<_, _>>().into_iter().collect())
     }
 
-    async fn put(&self, key: &str, value: Bytes, expected: Option<u64>) -> Result<Option<u64>, Unavailable> {
-        #[derive(Deserialize)]
-        struct Written {
-            seq: u64,
+    async fn put(&self, key: &str, new: Bytes, expected: Option<u64>) -> Result<Option<u64>, Unavailable> {
+        let (session, subject) = (self.link.session().await?, self.subject(key));
+        if let Some(revision @ 1..) = expected {
+            return self.swap(&session, &subject, Some(new), revision).await;
         }
-        let condition = expected.map(|revision| (header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, revision.into()));
-        let session = self.link.session().await?;
-        match session.ask::<Written>(self.subject(key), HeaderMap::from_iter(condition), value).await? {
-            Ok(written) => Ok(Some(written.seq)),
-            Err(refusal) if matches!(refusal.code, code::WRONG_SEQUENCE | code::WRONG_SEQUENCE_IN_FLIGHT) => Ok(None),
-            Err(refusal) => Err(refusal.into()),
+        loop {
+            let last = self.last(&session, &subject).await?;
+            let seq = last.as_ref().map_or(0, |last| last.seq);
+            if expected.is_some() && last.and_then(value).is_some() {
+                return Ok(None);
+            }
+            if let Some(revision) = self.swap(&session, &subject, Some(new.clone()), seq).await? {
+                return Ok(Some(revision));
+            }
         }
     }
 
     async fn delete(&self, key: &str) -> Result<(), Unavailable> {
         let (session, subject) = (self.link.session().await?, self.subject(key));
-        let mut refused: Option<(u64, Unavailable)> = None;
-        // A removal is refused when the key has just been written again.
         while let Some(entry) = self.entry(&session, &subject).await? {
-            if let Some((_, reason)) = refused.filter(|(revision, _)| *revision == entry.revision) {
-                return Err(reason);
-            }
-            let Some(reason) = self.remove(&session, entry.revision).await? else { break };
-            refused = Some((entry.revision, reason));
+            self.swap(&session, &subject, None, entry.revision).await?;
         }
         Ok(())
     }

@@ -67,6 +67,7 @@ struct View {
 #[derive(Clone, Copy)]
 enum Source {
     Stream,
+    Room,
     Publish,
     Bucket,
 }
@@ -81,11 +82,10 @@ struct Shared {
     bucket: Bucket,
     /// `None` until the first survey ends.
     view: watch::Sender<Option<Result<Arc<View>, Unavailable>>>,
-    faults: Mutex<[Option<Unavailable>; 3]>,
+    faults: Mutex<[Option<Unavailable>; 4]>,
     fault: watch::Sender<Option<Unavailable>>,
     unfinished: Mutex<Vec<publish::Unfinished>>,
-    /// How many more bytes may be sent before the stream's size must be looked at again.
-    room: AtomicU64,
+    room: Mutex<retention::Room>,
     /// Above every sequence number that this gateway has seen.
     seen_next: AtomicU64,
     holders: Mutex<BTreeMap<String, String>>,
@@ -136,10 +136,10 @@ impl Nats {
             link,
             reading: Link::default(),
             view: watch::Sender::default(),
-            faults: Mutex::new([unknown.clone(), None, None]),
+            faults: Mutex::new([unknown.clone(), unknown.clone(), None, None]),
             fault: watch::Sender::new(unknown.clone()),
             unfinished: Mutex::default(),
-            room: AtomicU64::new(0),
+            room: Mutex::default(),
             seen_next: AtomicU64::new(0),
             holders: Mutex::default(),
             changing: Default::default(),
@@ -162,7 +162,8 @@ impl Shared {
         tokio::join!(
             self.link.keep(&self.settings, "writes"),
             self.reading.keep(&self.settings, "reads"),
-            self.keep_up()
+            self.keep_up(),
+            self.keep_trimmed()
         );
     }
 
@@ -235,7 +236,7 @@ impl Fabric for Nats {
                 if config.fabric.kind == config::FabricKind::Nats && config.fabric.stream == self.shared.name =>
             {
                 self.shared.settings.send_replace(settings);
-                self.shared.room.store(0, Ordering::Relaxed);
+                self.shared.room.lock().forget();
             }
             Ok(_) => tracing::warn!("a change to fabric.kind or fabric.stream needs a restart"),
             Err(error) => tracing::warn!(%error, "the fabric keeps its settings"),

@@ -1,7 +1,6 @@
 //! Publishing: many messages in flight, each confirmed by JetStream.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use async_nats::{StatusCode, Subject};
@@ -72,8 +71,8 @@ impl Shared {
         let capacity = view.stream.capacity(&self.settings().fabric);
         let largest =
             view.stream.limit("max_msg_size").unwrap_or(u64::MAX).min(view.session.client.max_payload() as u64);
-        let inbox = view.session.within(PATIENCE, view.session.inbox()).await?;
-        let mut flight = Flight { shared: self, view: &view, inbox, sent: Vec::new(), bytes: 0 };
+        let mut inbox = view.session.within(PATIENCE, view.session.inbox()).await?;
+        let mut flight = Flight { shared: self, view: &view, inbox: &mut inbox, sent: Vec::new(), bytes: 0 };
         let (mut encoder, mut subjects) = (Encoder::default(), Subjects::default());
         for (index, message) in batch.messages.iter().enumerate() {
             if outcomes[index].is_some() {
@@ -91,20 +90,19 @@ impl Shared {
             };
             let size = record.size() as u64 + overhead;
             // Left to the server, a full stream would refuse a message and still take a smaller one that came after.
-            if self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(size)).is_err() {
+            while !self.room.lock().take(size) {
                 flight.land(outcomes).await?;
                 self.make_room(&view.session, Some(size)).await?;
-                _ = self
-                    .room
-                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| Some(room.saturating_sub(size)));
             }
+            flight.bytes += size;
             flight.send(index, subject, record).await?;
             if flight.sent.len() == MOST_IN_FLIGHT || flight.bytes >= MOST_BYTES_IN_FLIGHT {
                 flight.land(outcomes).await?;
             }
         }
         flight.land(outcomes).await?;
-        view.session.recycle(flight.inbox);
+        drop(flight);
+        view.session.recycle(inbox);
         Ok(())
     }
 }
@@ -144,17 +142,22 @@ impl<'a> Subjects<'a> {
 struct Flight<'a> {
     shared: &'a Shared,
     view: &'a View,
-    inbox: Inbox,
+    inbox: &'a mut Inbox,
     /// Their places in the batch, by the number of their reply subject.
     sent: Vec<Option<usize>>,
     bytes: u64,
+}
+
+impl Drop for Flight<'_> {
+    fn drop(&mut self) {
+        self.shared.room.lock().settle(self.bytes);
+    }
 }
 
 impl Flight<'_> {
     async fn send(&mut self, index: usize, subject: Subject, record: Record) -> Result<(), Unavailable> {
         let (session, reply) = (&self.view.session, self.inbox.subject(self.sent.len()));
         self.sent.push(Some(index));
-        self.bytes += record.size() as u64;
         let sent = session.client.publish_with_reply_and_headers(subject, reply, record.headers, record.payload);
         session.within(PATIENCE, async { sent.await.map_err(broken) }).await
     }
@@ -163,10 +166,7 @@ impl Flight<'_> {
     async fn land(&mut self, outcomes: &mut [Option<Outcome>]) -> Result<(), Unavailable> {
         let (mut waiting, mut result, mut highest) = (self.sent.len(), Ok(()), 0);
         while waiting > 0 {
-            let reply = match self.inbox.replies.next().now_or_never() {
-                Some(reply) => reply,
-                None => self.view.session.within(PATIENCE, self.inbox.replies.next().map(Ok)).await?,
-            };
+            let reply = self.view.session.within(PATIENCE, self.inbox.replies.next().map(Ok)).await?;
             let reply = reply.ok_or_else(|| broken(""))?;
             let Some(outcome) = self.outcome(&reply) else { continue };
             let Some(index) = self.inbox.number(&reply).and_then(|number| self.sent.get_mut(number)?.take()) else {
@@ -182,11 +182,11 @@ impl Flight<'_> {
             }
         }
         self.sent.clear();
-        self.bytes = 0;
+        self.shared.room.lock().settle(std::mem::take(&mut self.bytes));
         self.shared.note_next(highest + 1);
         if result.is_err() {
             // Other writers may have filled the stream, so the next try looks first.
-            self.shared.room.store(0, Ordering::Relaxed);
+            self.shared.room.lock().forget();
         }
         result
     }

@@ -1,15 +1,15 @@
 //! Removes old messages, and makes room for new ones, sparing what a group has not passed.
 
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::session::Session;
+use super::session::{Session, code};
 use super::stream::Stream;
-use super::{Shared, View};
+use super::{Shared, Source, View};
 use crate::config::WhenFull;
 use crate::fabric::{Unavailable, group};
 use crate::store::Memory;
@@ -17,26 +17,73 @@ use crate::store::Memory;
 /// Messages may outlive `max_age` by a hundredth of it, up to this, so that they go in few steps.
 const LONGEST_GRACE: Duration = Duration::from_secs(60);
 
+/// Where messages must be removed one by one: how many at a time, and in one step.
+const PARALLEL_REMOVALS: usize = 128;
+const MOST_REMOVALS: u64 = 4096;
+
 /// Trimming starts above this, so that a write seldom has to wait for it.
 pub fn high_water(capacity: u64) -> u64 {
     capacity - capacity / 20
 }
 
+/// Running totals of bytes, which say whether a message fits without asking the server each time.
+#[derive(Default)]
+pub struct Room {
+    sent: u64,
+    /// Of those sent, the bytes that are no longer in flight.
+    settled: u64,
+    /// How far `sent` may go.
+    allowed: u64,
+}
+
+impl Room {
+    pub fn take(&mut self, size: u64) -> bool {
+        let fits = self.sent + size <= self.allowed;
+        self.sent += if fits { size } else { 0 };
+        fits
+    }
+
+    pub fn settle(&mut self, size: u64) {
+        self.settled += size;
+    }
+
+    /// Makes the next write look at the stream first.
+    pub fn forget(&mut self) {
+        self.allowed = 0;
+    }
+}
+
 impl Shared {
-    /// Trims by age and by size. Fails if the stream is full all the same.
-    pub(super) async fn retain(&self, view: &View) -> Result<(), Unavailable> {
-        let (settings, state) = (self.settings(), view.stream.state);
-        let max_age = settings.fabric.max_age.0;
-        let ago = |time| Timestamp::now().checked_sub(time).unwrap_or(Timestamp::MIN);
-        let is_old = state.messages > 0 && state.first_ts < ago(max_age + LONGEST_GRACE.min(max_age / 100));
-        if is_old && view.stream.is_managed() {
-            let hold = self.hold().await?.map_or(u64::MAX, |(position, _)| position);
-            if hold > view.stream.span().first {
-                let young = self.first_since(&view.session, &view.stream, ago(max_age)).await?;
-                self.purge(&view.session, &view.stream, young.min(hold)).await?;
+    /// Trims after each survey, and reports a stream that is full all the same.
+    pub(super) async fn keep_trimmed(&self) {
+        let mut views = self.view.subscribe();
+        views.mark_changed();
+        while views.changed().await.is_ok() {
+            let Some(Ok(view)) = views.borrow_and_update().clone() else { continue };
+            self.report(Source::Room, self.make_room(&view.session, None).await.err());
+            match self.expire(&view).await {
+                Ok(true) => {}
+                Ok(false) => views.mark_changed(),
+                Err(reason) => tracing::debug!(%reason, "old messages could not be removed"),
             }
         }
-        self.make_room(&view.session, None).await
+    }
+
+    /// Removes what is older than `max_age`. Returns `false` if there may be more.
+    async fn expire(&self, View { session, stream, .. }: &View) -> Result<bool, Unavailable> {
+        let (max_age, state) = (self.settings().fabric.max_age.0, stream.state);
+        let ago = |time| Timestamp::now().checked_sub(time).unwrap_or(Timestamp::MIN);
+        let is_old = state.messages > 0 && state.first_ts < ago(max_age + LONGEST_GRACE.min(max_age / 100));
+        if !is_old || !stream.is_managed() {
+            return Ok(true);
+        }
+        let (_turn, stream) = (self.trimming.lock().await, self.stream(session).await?);
+        let hold = self.hold().await?.map_or(u64::MAX, |(position, _)| position);
+        if hold <= stream.span().first {
+            return Ok(true);
+        }
+        let keep_from = self.first_since(session, &stream, ago(max_age)).await?.min(hold);
+        Ok(self.purge(session, &stream, keep_from).await? >= keep_from)
     }
 
     /// The group that is furthest behind, if groups hold messages back.
@@ -48,51 +95,69 @@ impl Shared {
         Ok(group::hindmost(records.iter().map(|(key, entry)| (key, entry))))
     }
 
-    async fn purge(&self, session: &Session, stream: &Stream, keep_from: u64) -> Result<(), Unavailable> {
-        // Below 2 the server would take it as an order to remove everything.
-        if keep_from > stream.span().first {
-            let purge = json!({ "seq": keep_from - stream.offset() });
-            session.api::<IgnoredAny>("STREAM.PURGE", &self.name, &purge).await??;
+    /// Removes messages below `keep_from`, and returns how far it got.
+    async fn purge(&self, session: &Session, stream: &Stream, keep_from: u64) -> Result<u64, Unavailable> {
+        let (first, offset) = (stream.span().first, stream.offset());
+        // A purge up to number 1 would be taken as an order to remove everything.
+        if keep_from <= first {
+            return Ok(first);
         }
-        Ok(())
+        if stream.limit("num_replicas") == Some(1) || !session.has_unsafe_replay() {
+            session.api::<IgnoredAny>("STREAM.PURGE", &self.name, &json!({ "seq": keep_from - offset })).await??;
+            return Ok(keep_from);
+        }
+        let end = keep_from.min(first + MOST_REMOVALS);
+        let remove = |seq| async move {
+            match session.remove(&self.name, seq - offset).await? {
+                Err(refusal) if !code::REMOVED_ALREADY.contains(&refusal.code) => Err(Unavailable::from(refusal)),
+                _ => Ok(end),
+            }
+        };
+        let removals = futures_util::stream::iter(first..end).map(remove).buffered(PARALLEL_REMOVALS);
+        removals.try_fold(end, async |_, end| Ok(end)).await
     }
 
-    /// Sets `room` to what the stream has free, trimming if that is little.
-    /// Fails if there is none for a message of the `wanted` size, or else of the usual size.
+    /// Learns what the stream has free, and trims: until a message of the `wanted` size fits, or with none wanted
+    /// to below the high water. Fails if there is no room for that message, or else for one of the usual size.
     pub(super) async fn make_room(&self, session: &Session, wanted: Option<u64>) -> Result<(), Unavailable> {
-        let _turn = self.trimming.lock().await;
-        let (settings, mut hold) = (self.settings(), None);
+        let mut trimmed_at = None;
         loop {
+            let (_turn, settings) = (self.trimming.lock().await, self.settings());
+            let settled = self.room.lock().settled;
             let stream = self.stream(session).await?;
             let (span, capacity, count) = (stream.span(), stream.capacity(&settings.fabric), stream.state.messages);
             let is_servers_job = stream.config["discard"] == "old" && stream.limit("max_bytes") == Some(capacity);
             if is_servers_job && settings.fabric.when_full == WhenFull::DropOldest {
-                self.room.store(u64::MAX, Ordering::Relaxed);
+                self.room.lock().allowed = u64::MAX;
                 return Ok(());
             }
-            let (usual, needed) = ((span.bytes / count.max(1)).max(1), span.bytes + wanted.unwrap_or(0));
-            let most_messages = stream.limit("max_msgs").unwrap_or(u64::MAX);
-            let room =
-                capacity.saturating_sub(span.bytes).min(most_messages.saturating_sub(count).saturating_mul(usual));
-            // Sizes vary, so each step goes half of the way by the usual size, to as far again below the high water.
-            let excess =
-                |used: u64, most: u64| if used > high_water(most) { used - high_water(high_water(most)) } else { 0 };
-            let step = excess(needed, capacity).div_ceil(2 * usual).max(excess(count + 1, most_messages));
-            if step > 0 && hold.is_none() {
-                hold = Some(self.hold().await?);
+            let usual = (span.bytes / count.max(1)).max(1);
+            let (size, most_messages) = (wanted.unwrap_or(usual), stream.limit("max_msgs").unwrap_or(u64::MAX));
+            let free =
+                capacity.saturating_sub(span.bytes).min(most_messages.saturating_sub(count).saturating_mul(size));
+            self.room.lock().allowed = settled.saturating_add(free);
+            // Sizes vary, so a step goes half of the way by the usual size, towards as far again below the high water.
+            let excess = |used, most| if used > high_water(most) { used - high_water(high_water(most)) } else { 0 };
+            let bytes = span.bytes + wanted.unwrap_or(0);
+            let step = excess(bytes, capacity).div_ceil(2 * usual).max(excess(count + 1, most_messages));
+            if step == 0 || (wanted.is_some() && size <= free) {
+                return Ok(());
             }
             // The newest message stays for its readers unless another needs its place.
-            let end = if wanted.is_some_and(|wanted| wanted > room) { span.next } else { span.next - 1 };
-            let held = hold.as_ref().and_then(Option::as_ref).filter(|(position, _)| *position < span.next);
-            let keep_from = (span.first + step).min(end).min(held.map_or(u64::MAX, |(position, _)| *position));
-            if keep_from > span.first {
-                self.purge(session, &stream, keep_from).await?;
-                continue;
-            }
-            self.room.store(room, Ordering::Relaxed);
-            return held
-                .filter(|_| room < wanted.unwrap_or(usual))
-                .map_or(Ok(()), |(_, name)| Err(group::held_by(name)));
+            let end = (span.first + step).min(span.next - u64::from(wanted.is_none()));
+            let (keep_from, reason) = match self.hold().await? {
+                Some((position, name)) if position < end => (position, Some(group::held_by(&name))),
+                _ => (end, None),
+            };
+            let reason = if keep_from <= span.first {
+                reason
+            } else if trimmed_at.replace(span.first) == Some(span.first) {
+                Some(Unavailable(format!("the NATS stream {} is full, and trimming it has no effect", self.name)))
+            } else {
+                let Err(reason) = self.purge(session, &stream, keep_from).await else { continue };
+                Some(Unavailable(format!("the NATS stream {} is full, and cannot be trimmed. {reason}", self.name)))
+            };
+            return reason.filter(|_| free < size).map_or(Ok(()), Err);
         }
     }
 

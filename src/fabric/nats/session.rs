@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
@@ -19,7 +19,7 @@ use crate::fabric::Unavailable;
 /// How long NATS has to answer.
 pub const PATIENCE: Duration = Duration::from_secs(3);
 
-const MOST_IDLE_INBOXES: usize = 16;
+const MOST_IDLE_INBOXES: usize = 128;
 
 /// JetStream's error codes.
 pub mod code {
@@ -28,15 +28,15 @@ pub mod code {
     pub const NO_RESOURCES: u32 = 10023;
     pub const ACCOUNT_FULL: u32 = 10002;
     pub const NO_MESSAGE: u32 = 10037;
+    pub const REMOVED_ALREADY: [u32; 2] = [10043, 10057];
     pub const NO_STORAGE: u32 = 10047;
     pub const MESSAGE_TOO_LARGE: u32 = 10054;
     pub const INVALID_STREAM: u32 = 10052;
     pub const NO_STREAM: u32 = 10059;
     pub const SUBJECTS_OVERLAP: u32 = 10065;
-    pub const WRONG_SEQUENCE: u32 = 10071;
     pub const HEADERS_TOO_LARGE: u32 = 10097;
-    /// From 2.11, while another write to the same subject is in flight.
-    pub const WRONG_SEQUENCE_IN_FLIGHT: u32 = 10164;
+    /// The revision is wrong, or a write with the same id or to the same subject is in flight.
+    pub const CONFLICTS: [u32; 3] = [10071, 10158, 10164];
 }
 
 /// JetStream's answer when it will not do something.
@@ -120,6 +120,17 @@ impl Session {
         self.lost.is_cancelled()
     }
 
+    /// Whether a node that restarts may replay its log wrongly: it takes any purge for a purge of everything, and
+    /// may number a bucket's entries differently from the other nodes.
+    pub fn has_unsafe_replay(&self) -> bool {
+        self.client.server_info().cluster.is_some() && !self.client.is_server_compatible(2, 9, 18)
+    }
+
+    /// Removes one message, or says why not.
+    pub async fn remove(&self, stream: &str, seq: u64) -> Answer<IgnoredAny> {
+        self.api("STREAM.MSG.DELETE", stream, &serde_json::json!({ "seq": seq, "no_erase": true })).await
+    }
+
     /// Runs `work` for as long as the connection lasts, and at most for `limit`.
     pub async fn within<T>(
         &self,
@@ -129,13 +140,14 @@ impl Session {
         tokio::select! {
             biased;
             result = work => result,
-            () = self.lost.cancelled() => Err(broken("")),
-            () = tokio::time::sleep(limit) => Err(self.silence()),
+            // In blocks, so that work which is ready at once does not pay for making them.
+            () = async { self.lost.cancelled().await } => Err(broken("")),
+            () = async { tokio::time::sleep(limit).await } => Err(self.silence()),
         }
     }
 
     /// Why no answer came.
-    pub fn silence(&self) -> Unavailable {
+    fn silence(&self) -> Unavailable {
         Unavailable(match self.complaint.lock().take() {
             Some(complaint) => format!("NATS says: {complaint}; check the permissions of the fabric's login"),
             None => {

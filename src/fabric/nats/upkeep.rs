@@ -28,6 +28,8 @@ struct Upkeep {
     conformed_to: Option<Arc<Settings>>,
     /// Since when the stream has been missing, or behind the mark.
     amiss_since: Option<Instant>,
+    /// Whether the last survey worked.
+    was_well: bool,
 }
 
 impl Shared {
@@ -36,12 +38,9 @@ impl Shared {
             (Upkeep::default(), self.link.0.subscribe(), self.settings.subscribe());
         loop {
             let view = self.survey(&mut upkeep).await.map(Arc::new);
+            upkeep.was_well = view.is_ok();
             self.view.send_replace(Some(view.clone()));
-            let fault = match view {
-                Ok(view) => self.retain(&view).await.err(),
-                Err(fault) => Some(fault),
-            };
-            self.report(Source::Stream, fault);
+            self.report(Source::Stream, view.err());
             self.review_unfinished();
             tokio::select! {
                 () = tokio::time::sleep(ROUND) => {}
@@ -57,7 +56,10 @@ impl Shared {
             Some(bucket) => bucket,
             None => create(&session, &settings, self.bucket.blueprint()).await?,
         };
-        // The mark is read first, so that the stream cannot be behind it just by being read earlier.
+        // Positions are read first, so that the stream cannot be behind them just by being read earlier.
+        if !upkeep.was_well {
+            self.note_next(group::foremost(self.bucket.list(group::PREFIX).await?.iter().map(|(_, entry)| entry)));
+        }
         let mark = self.raise_mark().await?;
         let mut stream = match describe(&session, &self.name).await? {
             Some(stream) => stream,
@@ -73,7 +75,7 @@ impl Shared {
                     self.name
                 )));
             }
-            let lost = self.furthest(mark).await? - stream.span().next;
+            let lost = mark - stream.span().next;
             tracing::error!(stream = self.name, lost, "NATS has lost messages; some others will be delivered again");
             stream = update(&session, &stream.with_offset(stream.offset() + lost)).await??;
         }
@@ -87,6 +89,8 @@ impl Shared {
             upkeep.conformed_to = self.conform(&session, &settings, &mut stream, &bucket).await?.then_some(settings);
         }
         self.note_next(stream.span().next);
+        // The leases find out whether the bucket takes writes.
+        _ = self.bucket.compact(&session, &bucket).await;
         Ok(View { offset: stream.offset(), session, stream })
     }
 
@@ -101,18 +105,12 @@ impl Shared {
         Ok(mark.max(seen))
     }
 
-    /// The mark, or a group's position if that is further on.
-    async fn furthest(&self, mark: u64) -> Result<u64, Unavailable> {
-        let groups = self.bucket.list(group::PREFIX).await?;
-        Ok(mark.max(group::foremost(groups.iter().map(|(_, entry)| entry))))
-    }
-
     async fn make_stream(&self, session: &Session, upkeep: &mut Upkeep, mark: u64) -> Result<Stream, Unavailable> {
         // The wait lets every gateway notice, and raise the mark.
         if mark > 1 && upkeep.amiss_since.get_or_insert_with(Instant::now).elapsed() < 2 * ROUND {
             return Err(Unavailable(format!("the NATS stream {} is missing; it is being made again", self.name)));
         }
-        let (settings, offset) = (self.settings(), self.furthest(mark).await? - 1);
+        let (settings, offset) = (self.settings(), mark - 1);
         if offset > 0 {
             tracing::error!(stream = self.name, "the NATS stream is gone, with its messages; making it again");
         }
