@@ -16,6 +16,8 @@ use crate::status::{ConnectionState, ReceiverState, ReceiverStatus};
 /// How long pipelines have, after their links have gone, to store what they hold.
 const LAST_WRITES: Duration = Duration::from_secs(1);
 
+const HOLDER_POLL: Duration = Duration::from_millis(500);
+
 /// What every connection of a gateway is run with.
 #[derive(Clone)]
 pub struct Runner {
@@ -29,10 +31,19 @@ impl Runner {
         let (fabric, key) = (&self.context.fabric, source::key(&settings.name));
         let status = self.context.status.connection(&settings.name);
         let take_over = async || {
-            if fabric.is_shared() {
-                status.set(ConnectionState::Standby, None, None);
-            }
-            let lease = fabric.lease(&key).await;
+            // Only a connection that another gateway has is fine without this one.
+            let report_waiting = async {
+                loop {
+                    let is_held = fabric.holders().await.contains_key(&key);
+                    status.set(
+                        if is_held { ConnectionState::Standby } else { ConnectionState::Connecting },
+                        None,
+                        None,
+                    );
+                    tokio::time::sleep(HOLDER_POLL).await;
+                }
+            };
+            let lease = tokio::select! { biased; lease = fabric.lease(&key) => lease, never = report_waiting => never };
             let recall = patiently(async || Ok((fabric.memory().recall(&key).await?, fabric.identity().await?)));
             lease.revoked.run_until_cancelled(recall).await.map(|recalled| (lease, recalled))
         };
