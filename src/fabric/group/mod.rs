@@ -203,6 +203,11 @@ impl Groups {
         self.refreshed(name).await?.update(offer).await
     }
 
+    /// Moves a group on, for a reader that keeps its own position and has the group only to hold back retention.
+    pub async fn pass(&self, name: &str, next: u64) -> Result<(), GroupError> {
+        self.group(name).update(|ledger, _| ledger.next = ledger.next.max(next)).await
+    }
+
     /// A group's position, if there is such a group.
     pub fn position(&self, name: &str) -> Option<u64> {
         self.group(name).current().ok().map(|ledger| ledger.position())
