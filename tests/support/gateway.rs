@@ -215,8 +215,7 @@ impl Gateway {
 
     /// A request with no login yet, for [`send`].
     pub fn request(&self, method: &str, path: &str) -> reqwest::RequestBuilder {
-        let mut settings = tapline::config::Tls::default();
-        settings.verify = false;
+        let settings = tapline::config::Tls { verify: false, ..Default::default() };
         let client =
             reqwest::Client::builder().tls_backend_preconfigured(tapline::amqp::tls::client_config(&settings).unwrap());
         let url = format!("http://127.0.0.1:{}{path}", self.port);
