@@ -2,13 +2,14 @@
 
 #[path = "../support/nats.rs"]
 mod nats;
-#[path = "../support/needs.rs"]
-mod needs;
 #[path = "../fabric/rig.rs"]
 mod rig;
+#[path = "../support/mod.rs"]
+mod support;
 
 mod cluster;
 mod faults;
+mod gateways;
 mod leases;
 mod logins;
 mod native;
@@ -17,6 +18,7 @@ mod streams;
 
 use async_nats::Client;
 use serde_json::Value;
+use support::needs;
 
 /// A plain NATS client.
 async fn client(node: &nats::Node) -> Client {

@@ -37,6 +37,14 @@ impl Link {
         state.unwrap_or_else(|| Err(closed()))
     }
 
+    /// As [`Link::session`], but after a failure it tries again now, for one who knows that NATS is back.
+    pub async fn insist(&self) -> Result<Arc<Session>, Unavailable> {
+        self.0.send_if_modified(|state| {
+            state.take_if(|known| known.as_ref().is_err_and(|why| *why != closed())).is_some()
+        });
+        self.session().await
+    }
+
     /// Connects and reconnects. The client's own reconnection would send writes that were given up long before.
     pub async fn keep(&self, settings: &watch::Sender<Arc<Settings>>, role: &str) {
         let mut backoff = Backoff::brisk();
@@ -66,7 +74,8 @@ impl Link {
                 self.0
                     .send_replace(Some(Err(Unavailable(format!("cannot connect to NATS at {}", failures.join("; "))))));
             }
-            tokio::time::sleep(backoff.fail()).await;
+            let mut state = self.0.subscribe();
+            _ = tokio::time::timeout(backoff.fail(), state.changed()).await;
         }
     }
 

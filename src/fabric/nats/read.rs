@@ -131,7 +131,7 @@ impl Consumer {
         struct Made {
             name: String,
         }
-        let session = shared.reading.session().await?;
+        let session = shared.reading.insist().await?;
         let request = json!({ "stream_name": shared.name, "config": {
             "description": "A reader of tapline's", "ack_policy": "none", "mem_storage": true, "num_replicas": 1,
             "deliver_policy": "by_start_sequence", "opt_start_seq": from.saturating_sub(offset).max(1),
