@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::backoff::Backoff;
 use crate::config::{Output, output};
-use crate::fabric::group::{Definition, GroupError, Terms};
+use crate::fabric::group::{Definition, GroupError, Member, Terms};
 use crate::fabric::{Context, Follower, Selection, Unavailable, patiently};
 use crate::filter::NameWatch;
 use crate::status::Part;
@@ -87,12 +87,26 @@ async fn serve(settings: &Output, context: &Context, part: &Arc<Part>, end: &Can
     let terms = Terms { prefetch: (2 * settings.batch()).max(100), ack_timeout: None };
     let (definition, mut backoff) = (definition(settings), Backoff::brisk());
     while let Some(joined) = end.run_until_cancelled(context.groups.join(&definition, terms)).await {
-        match joined {
-            Ok(member) => Courier::new(settings, part.clone(), member).run(&mut *destination(settings), end).await,
-            Err(error) => part.set_fault(Some(error.to_string())),
+        let served = async { anyhow::Ok(deliver(settings.clone(), part.clone(), joined?, end.child_token()).await?) };
+        if let Err(error) = served.await {
+            part.set_fault(Some(error.to_string()));
         }
         end.run_until_cancelled(tokio::time::sleep(backoff.fail())).await;
     }
+}
+
+/// Runs a courier on a thread of its own. Its encoding then holds up no other part, and the AMQP library's tasks
+/// pass messages among themselves without waking another thread.
+async fn deliver(settings: Output, part: Arc<Part>, member: Member, end: CancellationToken) -> std::io::Result<()> {
+    let _ends_with_this = end.clone().drop_guard();
+    let thread = tokio::task::spawn_blocking(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(async { Courier::new(&settings, part, member).run(&mut *destination(&settings), &end).await });
+        // Without waiting for a disk or a name lookup that hangs.
+        runtime.shutdown_background();
+        Ok(())
+    });
+    thread.await?
 }
 
 /// The group shows only what passes `where`, so this reads the topics beside it for a while.

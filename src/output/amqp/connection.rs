@@ -6,11 +6,12 @@ use fe2o3_amqp::connection::{ConnectionHandle, ConnectionStopReason, OpenError};
 use fe2o3_amqp::link::{LinkStateError, SendError, SenderAttachError, SessionStopReason};
 use fe2o3_amqp::sasl_profile::SaslProfile;
 use fe2o3_amqp::session::SessionHandle;
-use fe2o3_amqp::types::definitions::{AmqpError, Error, SenderSettleMode};
+use fe2o3_amqp::types::definitions::{AmqpError, SenderSettleMode};
 use fe2o3_amqp::types::messaging::{Source, Target};
 use fe2o3_amqp::{Sender, Session};
 
 use super::socket::{self, Socket};
+use crate::amqp::describe;
 use crate::config::Endpoint;
 use crate::config::output::AmqpOutput;
 use crate::output::destination::excerpt;
@@ -51,12 +52,12 @@ impl Connection {
         let name = format!("tapline-{output}-{:08x}", fastrand::u32(..));
         let host = settings.virtual_host.as_ref().map_or(endpoint.host().into(), |name| format!("vhost:{name}"));
         let builder = fe2o3_amqp::Connection::builder().container_id(&name).hostname(&*host).sasl_profile(profile);
-        let builder = builder.max_frame_size(socket::LARGEST_FRAME).idle_time_out(socket::SILENCE.as_millis() as u32);
+        let builder = builder.idle_time_out(socket::IDLE_TIMEOUT);
         let mut handle = builder.open_with_stream(stream).await.map_err(|error| {
             failed(match error {
                 OpenError::SaslError { .. } => "the broker refused the login; check `credentials`".into(),
                 OpenError::NotImplemented(_) => "the broker does not offer this login; check `credentials`".into(),
-                OpenError::RemoteClosedWithError(error) => describe(&error),
+                OpenError::RemoteClosedWithError(error) => describe(Some(&error)),
                 // RabbitMQ just hangs up on a virtual host that is not there, or not the user's.
                 error => {
                     format!("{}; check `url` and `virtual_host`", socket.fault().unwrap_or(excerpt(&error.to_string())))
@@ -94,7 +95,7 @@ impl Connection {
         builder.attach(&mut self.session).await.map_err(|error| {
             let (cause, is_missing) = match &error {
                 SenderAttachError::RemoteClosedWithError(error) => {
-                    (describe(error), super::condition(error) == Some(&AmqpError::NotFound))
+                    (describe(Some(error)), super::condition(error) == Some(&AmqpError::NotFound))
                 }
                 SenderAttachError::SessionStopped(reason) => (stopped(reason), false),
                 error => (error.to_string(), false),
@@ -113,14 +114,12 @@ impl Connection {
     }
 }
 
-pub fn describe(error: &Error) -> String {
-    excerpt(&error.description.clone().unwrap_or_else(|| format!("{:?}", error.condition)))
-}
-
 fn stopped(reason: &SessionStopReason) -> String {
     match reason {
         SessionStopReason::RemoteEndedWithError(error)
-        | SessionStopReason::ConnectionStopped(ConnectionStopReason::RemoteClosedWithError(error)) => describe(error),
+        | SessionStopReason::ConnectionStopped(ConnectionStopReason::RemoteClosedWithError(error)) => {
+            describe(Some(error))
+        }
         _ => "the connection was lost".into(),
     }
 }
@@ -130,7 +129,7 @@ pub fn explain(error: &SendError) -> String {
         SendError::LinkStateError(LinkStateError::SessionStopped(reason)) => stopped(reason),
         SendError::LinkStateError(
             LinkStateError::RemoteClosedWithError(error) | LinkStateError::RemoteDetachedWithError(error),
-        ) => describe(error),
+        ) => describe(Some(error)),
         error => excerpt(&error.to_string()),
     };
     format!("the link to the broker has ended: {cause}")

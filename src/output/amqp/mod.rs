@@ -13,9 +13,10 @@ use futures_util::future::join;
 use tokio::sync::mpsc;
 
 use super::destination::{Destination, Fate, Setback};
+use crate::amqp::describe;
 use crate::config::output::{AmqpOutput, Unroutable};
 use crate::fabric::Delivery;
-use connection::{Connection, describe};
+use connection::Connection;
 
 pub struct Broker {
     name: String,
@@ -103,7 +104,7 @@ impl Broker {
             Outcome::Accepted(_) => Ok(Fate::Delivered),
             Outcome::Released(_) | Outcome::Modified(Modified { undeliverable_here: Some(true), .. }) => unroutable(),
             Outcome::Rejected(Rejected { error: Some(error) }) => {
-                let reason = format!("the broker rejected a message for {address}: {}", describe(&error));
+                let reason = format!("the broker rejected a message for {address}: {}", describe(Some(&error)));
                 match condition(&error) {
                     Some(AmqpError::NotFound) => unroutable(),
                     Some(

@@ -7,20 +7,22 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Buf;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream};
 use tokio::net::TcpStream;
 use tokio::sync::SetOnce;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::amqp::frame::{Frame, Splitter};
 use crate::amqp::tls;
 use crate::config::{Endpoint, Tls};
-use crate::message::wire;
 
-pub const LARGEST_FRAME: u32 = 128 << 10;
+/// A broker that sends no frame for this long counts as lost.
+const SILENCE: Duration = Duration::from_secs(60);
 
-/// The broker is asked for a frame twice within this, and counts as lost if none comes.
-pub const SILENCE: Duration = Duration::from_secs(60);
+/// The library's own limit, in milliseconds. It asks for a frame in half this, and `SILENCE` runs out first.
+pub const IDLE_TIMEOUT: u32 = 70_000;
 
 /// How long the library has, once the socket has closed, to pass on the broker's last words.
 const LAST_WORDS: Duration = Duration::from_millis(250);
@@ -76,30 +78,24 @@ async fn carry(network: impl AsyncRead + AsyncWrite, library: DuplexStream, faul
     _ = fault.set(result.map_or_else(|error| tls::explain(&error), |()| "the connection was closed".into()));
 }
 
+/// Passes on each frame once all of it has come and the frame guard has read it.
 async fn pass_frames(mut network: impl AsyncRead + Unpin, library: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
     let foreign = || io::Error::other("the server does not speak AMQP 1.0; check the port, and whether it wants TLS");
-    let mut frame = Vec::new();
+    let mut guard = Splitter::default();
     loop {
-        let mut header = [0; HEADER];
-        timeout(SILENCE, network.read_exact(&mut header))
-            .await
-            .map_err(|_| io::Error::other("it has fallen silent"))??;
-        frame.clear();
-        frame.extend(header);
-        if let [a, b, c, d, offset, ..] = header
-            && !header.starts_with(b"AMQP")
-        {
-            let size = u32::from_be_bytes([a, b, c, d]);
-            if size > LARGEST_FRAME || offset < 2 || u32::from(offset) * 4 > size {
-                return Err(foreign());
-            }
-            frame.resize(size as usize, 0);
-            network.read_exact(&mut frame[HEADER..]).await?;
-            let mut body = &frame[usize::from(offset) * 4..];
-            if !body.is_empty() && (offset > 2 || wire::read(&mut body).and_then(wire::Encoded::check).is_err()) {
+        let mut bytes = vec![0; HEADER];
+        let heard = timeout(SILENCE, network.read_exact(&mut bytes)).await;
+        heard.map_err(|_| io::Error::other("it has fallen silent"))??;
+        guard.push(bytes.clone().into());
+        if guard.next_frame().map_err(|_| foreign())?.is_none() {
+            bytes.resize(bytes.as_slice().get_u32() as usize, 0);
+            network.read_exact(&mut bytes[HEADER..]).await?;
+            guard.push(bytes[HEADER..].to_vec().into());
+            // The guard does not read all of a transfer, and a sender is owed none.
+            if let Frame::Transfer(..) = guard.next_frame().map_err(io::Error::other)?.ok_or_else(foreign)? {
                 return Err(foreign());
             }
         }
-        library.write_all(&frame).await?;
+        library.write_all(&bytes).await?;
     }
 }
