@@ -86,7 +86,7 @@ async fn serve(settings: &Output, context: &Context, part: &Arc<Part>, end: &Can
     // The next batch gathers while one is being sent.
     let terms = Terms { prefetch: (2 * settings.batch()).max(100), ack_timeout: None };
     let (definition, mut backoff) = (definition(settings), Backoff::brisk());
-    while let Some(joined) = end.run_until_cancelled(context.groups.join(&definition, terms)).await {
+    while let Some(joined) = end.run_until_cancelled(context.groups.join_alone(&definition, terms)).await {
         let served = async { anyhow::Ok(deliver(settings.clone(), part.clone(), joined?, end.child_token()).await?) };
         if let Err(error) = served.await {
             part.set_fault(Some(error.to_string()));
