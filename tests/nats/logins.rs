@@ -1,5 +1,8 @@
 //! Logins, TLS and mistakes in `[fabric]`.
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use nkeys::KeyPair;
+use serde_json::{Value, json};
 use tapline::config::{Config, Fingerprint};
 use tempfile::TempDir;
 
@@ -30,6 +33,39 @@ async fn a_token_logs_in() {
     let Some(nats) = Nats::start(1, "authorization { token: s3cret }") else { return };
     Rig::open(&nats.keys()).await.faulty("the login was refused").await;
     assert_works(&(nats.keys() + "token = \"s3cret\"")).await;
+}
+
+/// A NATS token by which `issuer` vouches for `subject`.
+fn vouch(issuer: &KeyPair, subject: &KeyPair, claims: Value) -> String {
+    let claims = json!({ "iat": 1, "iss": issuer.public_key(), "sub": subject.public_key(), "nats": claims });
+    let parts = [json!({ "typ": "JWT", "alg": "ed25519-nkey" }), claims];
+    let signed = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+    format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(issuer.sign(signed.as_bytes()).unwrap()))
+}
+
+#[tokio::test]
+async fn a_creds_file_logs_in() {
+    let (operator, user) = (KeyPair::new_operator(), KeyPair::new_user());
+    let (system, account) = (KeyPair::new_account(), KeyPair::new_account());
+    let unlimited = ["subs", "data", "payload", "conn", "mem_storage", "disk_storage", "streams", "consumer"];
+    let mut limits = Value::from_iter(unlimited.map(|name| (name, -1)));
+    limits["wildcards"] = true.into();
+    let config = format!(
+        "operator: {}\nsystem_account: {}\nresolver: MEMORY\nresolver_preload: {{\n{}: {}\n{}: {}\n}}",
+        vouch(&operator, &operator, json!({ "type": "operator", "version": 2 })),
+        system.public_key(),
+        system.public_key(),
+        vouch(&operator, &system, json!({ "type": "account", "version": 2 })),
+        account.public_key(),
+        vouch(&operator, &account, json!({ "type": "account", "version": 2, "limits": limits })),
+    );
+    let Some(nats) = Nats::start(1, &config) else { return };
+    let token = vouch(&account, &user, json!({ "type": "user", "version": 2, "subs": -1, "data": -1, "payload": -1 }));
+    let block = |name, text| format!("-----BEGIN {name}-----\n{text}\n------END {name}------\n\n");
+    let file = nats.nodes[0].dir.path().join("user.creds");
+    std::fs::write(&file, block("NATS USER JWT", token) + &block("USER NKEY SEED", user.seed().unwrap())).unwrap();
+    Rig::open(&nats.keys()).await.faulty("the login was refused").await;
+    assert_works(&format!("{}creds_file = {file:?}", nats.keys())).await;
 }
 
 #[tokio::test]

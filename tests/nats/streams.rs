@@ -89,6 +89,17 @@ async fn topics_add_subjects_up_to_a_limit() {
 }
 
 #[tokio::test]
+async fn followers_at_the_front_share_one_consumer() {
+    let Some(nats) = Nats::single() else { return };
+    let (rig, client) = (Rig::working(&nats.keys()).await, client(&nats.nodes[0]).await);
+    let mut followers = Vec::from_iter((0..100).map(|_| rig.follow(">", 1..u64::MAX)));
+    let reads = futures_util::future::join_all(followers.iter_mut().map(|follower| take(follower, 500)));
+    let (taken, _) = tokio::join!(reads, rig.publish(events(0..500)));
+    assert!(taken.iter().all(|deliveries| indexes(deliveries) == Vec::from_iter(0..500)));
+    assert!(info(&client, "TAPLINE").await["state"]["consumer_count"].as_u64() < Some(5));
+}
+
+#[tokio::test]
 async fn an_old_entry_does_not_pin_the_buckets_history() {
     let Some(nats) = Nats::single() else { return };
     let (rig, client) = (Rig::working(&nats.keys()).await, client(&nats.nodes[0]).await);

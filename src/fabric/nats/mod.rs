@@ -1,6 +1,7 @@
 //! The NATS fabric: a JetStream stream for the log, and a key-value bucket for the memory and the leases.
 
 mod bucket;
+mod consumer;
 mod leases;
 mod link;
 mod publish;
@@ -10,12 +11,13 @@ mod retention;
 mod roster;
 mod session;
 mod stream;
+mod tail;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -88,6 +90,10 @@ struct Shared {
     room: Mutex<retention::Room>,
     /// Above every sequence number that this gateway has seen.
     seen_next: AtomicU64,
+    /// Nothing below this is retained.
+    seen_first: AtomicU64,
+    /// It lasts as long as any reader does.
+    tail: Mutex<Weak<Mutex<tail::Tail>>>,
     holders: Mutex<BTreeMap<String, String>>,
     /// Held while the stream's settings are changed.
     changing: tokio::sync::Mutex<()>,
@@ -141,6 +147,8 @@ impl Nats {
             unfinished: Mutex::default(),
             room: Mutex::default(),
             seen_next: AtomicU64::new(0),
+            seen_first: AtomicU64::new(0),
+            tail: Mutex::default(),
             holders: Mutex::default(),
             changing: Default::default(),
             trimming: Default::default(),
@@ -188,7 +196,10 @@ impl Shared {
     /// The stream as it is now.
     async fn stream(&self, session: &Session) -> Result<Stream, Unavailable> {
         let missing = || Unavailable(format!("the NATS stream {} is missing; it is being made again", self.name));
-        upkeep::describe(session, &self.name).await?.ok_or_else(missing)
+        let stream = upkeep::describe(session, &self.name).await?.ok_or_else(missing)?;
+        self.seen_first.fetch_max(stream.span().first, Ordering::Relaxed);
+        self.note_next(stream.span().next);
+        Ok(stream)
     }
 
     fn note_next(&self, next: u64) {
@@ -210,7 +221,7 @@ impl Fabric for Nats {
     }
 
     fn read(&self, from: u64) -> Pages {
-        read::pages(self.shared.clone(), from)
+        tail::pages(self.shared.clone(), from)
     }
 
     async fn span(&self) -> Result<Span, Unavailable> {
