@@ -155,10 +155,11 @@ impl Drop for Flight<'_> {
 }
 
 impl Flight<'_> {
-    async fn send(&mut self, index: usize, subject: Subject, record: Record) -> Result<(), Unavailable> {
+    async fn send(&mut self, index: usize, subject: Subject, mut record: Record) -> Result<(), Unavailable> {
         let (session, reply) = (&self.view.session, self.inbox.subject(self.sent.len()));
         self.sent.push(Some(index));
-        let sent = session.client.publish_with_reply_and_headers(subject, reply, record.headers, record.payload);
+        let headers = record.take_headers().map_err(Unavailable::because)?;
+        let sent = session.client.publish_with_reply_and_headers(subject, reply, headers, record.payload);
         session.within(PATIENCE, async { sent.await.map_err(broken) }).await
     }
 

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use async_nats::header::{HeaderMap, HeaderName, NATS_MESSAGE_ID};
+use async_nats::header::{HeaderMap, HeaderValue, NATS_MESSAGE_ID};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::value::{self, StringDeserializer};
 
-use crate::message::{Id, Message, Origin, Sections, compose, wire_json};
+use crate::message::{Id, Message, Origin, Sections, compose, wire, wire_json};
 use crate::topic;
 
 const ORIGIN: &str = "Tapline-Origin";
@@ -20,28 +22,52 @@ const CONTENT_TYPE: &str = "Content-Type";
 /// JetStream's limit.
 const MOST_HEADER_BYTES: usize = 0xffff;
 
+/// What the client puts around [`Record::block`].
+const FRAME: usize = "NATS/1.0\r\nNats-Msg-Id: \r\n\r\n".len();
+
 pub struct Record {
-    pub headers: HeaderMap,
+    /// The id, and then a line for each other header.
+    block: String,
     pub payload: Bytes,
-    header_bytes: usize,
 }
 
 impl Record {
     /// What counts against a server's `max_payload`.
     pub fn size(&self) -> usize {
-        self.header_bytes + self.payload.len()
+        FRAME + self.block.len() + self.payload.len()
     }
 
-    fn add(&mut self, name: &'static str, value: String) {
-        self.header_bytes += name.len() + value.len() + ": \r\n".len();
-        self.headers.insert(HeaderName::from_static(name), value);
+    fn fits(&self, most: usize) -> bool {
+        FRAME + self.block.len() <= MOST_HEADER_BYTES && self.size() <= most
+    }
+
+    /// Starts a header, and returns where its value goes. That must have no line break.
+    fn add(&mut self, name: &str) -> &mut String {
+        self.block.extend(["\r\n", name, ": "]);
+        &mut self.block
+    }
+
+    /// All the headers, as the value of the first. They are the same on the wire, and the client's map of them
+    /// would cost a dozen allocations a message.
+    pub fn take_headers(&mut self) -> Result<HeaderMap, value::Error> {
+        let block = HeaderValue::deserialize(StringDeserializer::new(std::mem::take(&mut self.block)))?;
+        Ok(HeaderMap::from_iter([(NATS_MESSAGE_ID, block)]))
     }
 }
 
-/// JSON as a header's value. Servers look for their own headers anywhere in the block, even inside a value.
-fn inert(json: &[u8]) -> String {
+/// Compact JSON, which has no line break, as a header's value.
+/// Servers look for their own headers anywhere in the block, even inside a value.
+fn push_inert(out: &mut String, json: &[u8]) {
     let json = str::from_utf8(json).unwrap_or("null");
-    if json.contains("Nats-") { json.replace("Nats-", "Nats\\u002d") } else { json.into() }
+    if json.contains("Nats-") { out.push_str(&json.replace("Nats-", "Nats\\u002d")) } else { out.push_str(json) }
+}
+
+/// Where the body is in a message that has it as one string or one run of bytes.
+fn body_range(amqp: &[u8], sections: &Sections) -> Option<std::ops::Range<usize>> {
+    let mut rest = sections.body_bytes;
+    let body = wire::read_described(&mut rest).ok()?.1.bytes().filter(|_| rest.is_empty())?;
+    let start = amqp.element_offset(body.first()?)?;
+    Some(start..start + body.len())
 }
 
 /// Makes records, reusing what neighbours share.
@@ -54,15 +80,14 @@ pub struct Encoder {
 impl Encoder {
     /// The message's record, or why there is none within `most` bytes.
     pub fn encode(&mut self, message: &Message, most: usize) -> Result<Record, String> {
-        let fits = |record: &Record| record.header_bytes <= MOST_HEADER_BYTES && record.size() <= most;
         let mut record = self.readable(message);
-        if !fits(&record) {
-            record = self.start(message, message.amqp.clone());
-            record.add(AMQP, ".".into());
-            record.add(CONTENT_TYPE, "application/amqp".into());
+        if !record.fits(most) {
+            record = self.start(message, message.amqp.clone(), 0);
+            record.add(AMQP).push('.');
+            record.add(CONTENT_TYPE).push_str("application/amqp");
         }
         match record.size() {
-            _ if fits(&record) => Ok(record),
+            _ if record.fits(most) => Ok(record),
             size if size <= most => {
                 Err("its origin and labels take more than the 64KiB that NATS has for headers".into())
             }
@@ -73,41 +98,42 @@ impl Encoder {
         }
     }
 
-    fn start(&mut self, message: &Message, payload: Bytes) -> Record {
-        const FRAME_AND_ID: usize = "NATS/1.0\r\nNats-Msg-Id: \r\n\r\n".len() + 32;
+    /// A record with the id and the origin, and room for about `more` bytes of values.
+    fn start(&mut self, message: &Message, payload: Bytes, more: usize) -> Record {
+        const ID_AND_NAMES: usize = 112;
         self.origin.take_if(|(known, _)| !Arc::ptr_eq(known, &message.origin));
         let (_, origin) = self.origin.get_or_insert_with(|| {
-            (message.origin.clone(), inert(&serde_json::to_vec(&message.origin).unwrap_or_default()))
+            let mut json = String::new();
+            push_inert(&mut json, &serde_json::to_vec(&message.origin).unwrap_or_default());
+            (message.origin.clone(), json)
         });
-        let mut record = Record { headers: HeaderMap::new(), payload, header_bytes: FRAME_AND_ID };
-        record.headers.insert(NATS_MESSAGE_ID, String::from_utf8(message.id.hex().into()).unwrap_or_default());
-        record.add(ORIGIN, origin.clone());
+        let mut record = Record { block: String::with_capacity(ID_AND_NAMES + origin.len() + more), payload };
+        record.block.push_str(str::from_utf8(&message.id.hex()).unwrap_or_default());
+        record.add(ORIGIN).push_str(origin);
         if message.dropped_before > 0 {
-            record.add(DROPPED, message.dropped_before.to_string());
+            record.add(DROPPED).push_str(itoa::Buffer::new().format(message.dropped_before));
         }
         record
     }
 
     fn readable(&mut self, message: &Message) -> Record {
         let (amqp, sections) = (&message.amqp, Sections::of(&message.amqp));
-        let body = sections.body();
-        let body = body.bytes();
-        let (payload, rest) = match body.first().and_then(|first| amqp.element_offset(first)) {
-            Some(start) => {
-                let mut rest = String::with_capacity((amqp.len() - body.len()) / 3 * 4 + 9);
-                BASE64_STANDARD.encode_string(&amqp[..start], &mut rest);
-                rest.push('.');
-                BASE64_STANDARD.encode_string(&amqp[start + body.len()..], &mut rest);
-                (amqp.slice_ref(body), rest)
-            }
-            None => (Bytes::copy_from_slice(body), BASE64_STANDARD.encode(amqp)),
+        let (payload, head, tail) = match body_range(amqp, &sections) {
+            Some(body) => (amqp.slice(body.clone()), &amqp[..body.start], Some(&amqp[body.end..])),
+            None => (Bytes::copy_from_slice(sections.body().bytes()), &amqp[..], None),
         };
-        let mut record = self.start(message, payload);
-        record.add(AMQP, rest);
+        self.json.clear();
         if sections.application_properties.is_map() {
-            self.json.clear();
             wire_json::write(&mut self.json, sections.application_properties);
-            record.add(PROPERTIES, inert(&self.json));
+        }
+        let mut record = self.start(message, payload, self.json.len() + head.len() / 3 * 4);
+        if !self.json.is_empty() {
+            push_inert(record.add(PROPERTIES), &self.json);
+        }
+        BASE64_STANDARD.encode_string(head, record.add(AMQP));
+        if let Some(tail) = tail {
+            record.block.push('.');
+            BASE64_STANDARD.encode_string(tail, &mut record.block);
         }
         record
     }
