@@ -40,6 +40,7 @@ pub fn gateway_config(
     cluster: SocketAddr,
 ) -> anyhow::Result<impl Fn() -> anyhow::Result<Config> + use<>> {
     let text = include_str!("gateway.toml").replace("CLUSTER", &cluster.to_string());
+    let text = text + include_str!("../../config/open-alerts.toml");
     scratch_config(&scratch.join("tapline.toml"), &text, None)
 }
 

@@ -7,10 +7,14 @@ use std::sync::atomic::Ordering;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::accounts::{Account, Proof};
 use super::listener::Peer;
 use super::{Refusal, Server};
+use crate::channel::TOPICS;
+use crate::channel::mirror::Cursor;
+use crate::config::Access;
 use crate::topic::Pattern;
 
 #[derive(Clone)]
@@ -49,8 +53,28 @@ impl Caller {
     }
 
     pub fn require_read(&self, pattern: &Pattern) -> Result<(), Refusal> {
-        let is_covered = self.account.user.read.iter().any(|grant| grant.covers(pattern));
+        // A channel's topic and its mirror addresses come with the channel, and the latter only with it.
+        if let Some((channel, _)) = Cursor::of(pattern) {
+            return self.require(self.has(Access::Read, &channel), format_args!("read the channel {channel:?}"));
+        }
+        let is_covered = self.account.user.read.iter().any(|grant| grant.covers(pattern))
+            || pattern
+                .to_string()
+                .strip_prefix(TOPICS)
+                .is_some_and(|name| !name.contains(['*', '>']) && self.has(Access::Read, name));
         self.require(is_covered, format_args!("read all of {pattern}"))
+    }
+
+    pub fn has(&self, access: Access, channel: &str) -> bool {
+        self.account.user.admin || self.account.user.channels.get(channel).is_some_and(|granted| *granted >= access)
+    }
+
+    /// Counts one subscription or watch against the user's limit, until it is dropped.
+    pub fn count_subscription(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        self.account.subscriptions.clone().try_acquire_owned().map_err(|_| {
+            let reason = "this user has http.max_subscriptions open; close some";
+            self.refuse(Refusal::new(StatusCode::TOO_MANY_REQUESTS, reason))
+        })
     }
 
     pub fn require_write(&self, topic: &str) -> Result<(), Refusal> {

@@ -3,13 +3,13 @@
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::ops::Range;
 
-use axum::http::StatusCode;
 use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use futures_util::stream::{BoxStream, FuturesUnordered};
 use serde::Deserialize;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Caller, Refusal, Server};
+use crate::channel::{self, mirror};
 use crate::config::{List, Period};
 use crate::fabric::group::{Definition, Member, Settlement, Terms};
 use crate::fabric::{Deliveries, Follower, Position, Selection};
@@ -42,6 +42,8 @@ pub struct Wanted {
 enum Feed {
     Follower(Box<Follower>),
     Member(Member),
+    /// A channel's updates. The mutex is never locked; it lets a subscription be shared by reference.
+    Mirror(parking_lot::Mutex<BoxStream<'static, Result<Deliveries, channel::Error>>>),
 }
 
 pub struct Subscription {
@@ -58,10 +60,15 @@ impl Subscription {
             return Err(Refusal::invalid(format!("give 1 to {MOST_PATTERNS} topic patterns")));
         }
         wanted.topics.iter().try_for_each(|pattern| caller.require_read(pattern))?;
-        let counted = caller.account.subscriptions.clone().try_acquire_owned().map_err(|_| {
-            let reason = "this user has http.max_subscriptions open; close some";
-            caller.refuse(Refusal::new(StatusCode::TOO_MANY_REQUESTS, reason))
-        })?;
+        let counted = caller.count_subscription()?;
+        if let [address] = &wanted.topics[..]
+            && let Some((name, cursor)) = mirror::Cursor::of(address)
+        {
+            let feed = mirror::Feed::new(server.channels.get(&name).await?, cursor);
+            caller.audit(&format!("mirror the channel {name}"));
+            let feed = Feed::Mirror(feed.into_deliveries().into());
+            return Ok(Self { feed, range: 0..u64::MAX, warning: None, _counted: counted });
+        }
         let (mut patterns, from) = (wanted.topics.0, wanted.from.unwrap_or(Position::Now));
         patterns.sort();
         patterns.dedup();
@@ -96,6 +103,7 @@ impl Subscription {
         match &mut self.feed {
             Feed::Follower(follower) => Ok(follower.next().await?),
             Feed::Member(member) => Ok(Some(member.next().await?)),
+            Feed::Mirror(updates) => Ok(updates.get_mut().next().await.transpose()?),
         }
     }
 

@@ -1,0 +1,121 @@
+//! A mirror's link to another gateway's AMQP endpoint. Each message is one update.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{Mirror, Update};
+use crate::amqp::dial::{Failure, Login, dial};
+use crate::amqp::frame::{self, Frame};
+use crate::amqp::inbound::Inbound;
+use crate::amqp::transport::Transport;
+use crate::amqp::types::definitions::{Role, SenderSettleMode};
+use crate::amqp::types::messaging::{Source, Target};
+use crate::amqp::types::performatives::{Attach, Performative};
+use crate::amqp::{self, Broken};
+use crate::channel::Error;
+use crate::channel::key::LONGEST_KEY;
+use crate::channel::write::LARGEST_VALUE;
+use crate::config::Connection;
+use crate::message::Sections;
+use crate::store::Unavailable;
+
+const CREDIT: u32 = 4;
+const LARGEST_UPDATE: u64 = 4 << 20;
+
+/// How often a refused password is read again, to see whether it has changed.
+const SECRET_POLL: Duration = Duration::from_secs(1);
+
+pub struct Link {
+    transport: Transport,
+    inbound: Inbound,
+    arrived: VecDeque<Bytes>,
+}
+
+fn fault(reason: impl ToString) -> Error {
+    Unavailable::because(reason).into()
+}
+
+impl Link {
+    /// Tries each host once. A refused password waits for `auth_retry_delay`, unless it changes.
+    pub async fn open(connection: &Connection, address: &str, mirror: &Mirror) -> Result<Self, Error> {
+        let (login, mut reasons) = (Login::read(connection).map_err(fault)?, Vec::new());
+        for endpoint in &connection.endpoints {
+            let error = match dial(connection, endpoint, login.as_ref()).await {
+                Ok(dialled) => return Ok(Self::attach(dialled.transport, address)),
+                Err(error) => error,
+            };
+            reasons.push(error.to_string());
+            if error.failure == Failure::Refused {
+                mirror.channel.report(&mirror.label, Some(error.to_string()));
+                let changed = async {
+                    while Login::read(connection).is_ok_and(|current| current == login) {
+                        tokio::time::sleep(SECRET_POLL).await;
+                    }
+                };
+                _ = tokio::time::timeout(connection.auth_retry_delay.0, changed).await;
+                break;
+            }
+        }
+        Err(fault(reasons.join("; ")))
+    }
+
+    fn attach(mut transport: Transport, address: &str) -> Self {
+        let attach = Attach {
+            snd_settle_mode: SenderSettleMode::Settled,
+            source: Some(Source { address: Some(address.into()), ..Source::default() }.into()),
+            target: Some(Box::new(Target::default().into())),
+            ..amqp::attach("mirror", 0, Role::Receiver)
+        };
+        frame::put(&mut transport.out, 0, &amqp::begin(None));
+        frame::put(&mut transport.out, 0, &attach);
+        Self { transport, inbound: Inbound::new(0, LARGEST_UPDATE, true), arrived: VecDeque::new() }
+    }
+
+    pub(super) async fn next(&mut self) -> Result<Update, Error> {
+        let Self { transport, inbound, arrived } = self;
+        loop {
+            if let Some(payload) = arrived.pop_front() {
+                inbound.grant(CREDIT.saturating_sub(arrived.len() as u32), false, &mut transport.out);
+                return read(&payload)
+                    .ok_or_else(|| fault("it sends something else; the connection must lead to tapline"));
+            }
+            transport.exchange(true, |frame, out| on_frame(frame, inbound, arrived, out)).await.map_err(fault)?;
+        }
+    }
+}
+
+fn on_frame(
+    frame: Frame,
+    inbound: &mut Inbound,
+    arrived: &mut VecDeque<Bytes>,
+    out: &mut Vec<u8>,
+) -> Result<(), Broken> {
+    let ended = |error: Option<_>| Broken::Lost(format!("the other gateway says: {}", amqp::describe(error.as_ref())));
+    match frame {
+        Frame::Transfer(_, transfer) => arrived.extend(inbound.on_transfer(transfer)?.map(|whole| whole.payload)),
+        Frame::Control(_, performative) => match *performative {
+            Performative::Begin(begin) => inbound.on_begin(begin.next_outgoing_id),
+            Performative::Flow(flow) => _ = inbound.on_flow(&flow, out),
+            Performative::Attach(attach) if attach.source.is_some() => {
+                inbound.on_attach(attach.initial_delivery_count.unwrap_or(0));
+                inbound.grant(CREDIT, false, out);
+            }
+            Performative::Detach(detach) => return Err(ended(detach.error)),
+            Performative::End(end) => return Err(ended(end.error)),
+            Performative::Close(close) => return Err(ended(close.error)),
+            _ => {}
+        },
+        _ => {}
+    }
+    Ok(())
+}
+
+fn read(payload: &[u8]) -> Option<Update> {
+    let body = Sections::checked(payload).ok()?.body();
+    let update: Update = serde_json::from_slice(body.bytes()).ok()?;
+    let fits =
+        |key: &str, value: &str| key.len() <= LONGEST_KEY && value.len() <= LARGEST_VALUE && !value.contains('\n');
+    update.changes.iter().all(|change| fits(&change.key, change.value.get())).then_some(update)
+}
