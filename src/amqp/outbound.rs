@@ -10,6 +10,9 @@ use crate::message::compose::{self, BINARY, LIST};
 /// The most that a frame's header and transfer performative take.
 const TRANSFER_OVERHEAD: usize = 48;
 
+/// A larger window or credit counts as this, which keeps clear of where numbers that wrap cannot be compared.
+const LARGEST_GRANT: u32 = 1 << 30;
+
 pub struct Session {
     pub channel: u16,
     /// The payload that fits in one of the peer's frames.
@@ -39,7 +42,7 @@ impl Session {
             frame_room: (max_frame_size as usize).clamp(512, MAX_FRAME_SIZE) - TRANSFER_OVERHEAD,
             next_incoming_id: peer.next_outgoing_id,
             next_outgoing_id: 0,
-            window_end: peer.incoming_window.min(super::WINDOW),
+            window_end: peer.incoming_window.min(LARGEST_GRANT),
             next_delivery_id: 0,
             unfinished: None,
         }
@@ -47,13 +50,13 @@ impl Session {
 
     /// Takes the peer's flow, for the session and for the link that it names.
     pub fn on_flow(&mut self, flow: &Flow, link: Option<&mut Outbound>, out: &mut Vec<u8>) {
-        self.window_end = flow.next_incoming_id.unwrap_or(0).wrapping_add(flow.incoming_window.min(super::WINDOW));
+        self.window_end = flow.next_incoming_id.unwrap_or(0).wrapping_add(flow.incoming_window.min(LARGEST_GRANT));
         if let Some((handle, id, settled, rest)) = self.unfinished.take() {
             self.transfer(handle, id, settled, rest, out);
         }
         let Some(link) = link else { return };
         if let Some(credit) = flow.link_credit {
-            link.limit = flow.delivery_count.unwrap_or(0).wrapping_add(credit.min(super::WINDOW));
+            link.limit = flow.delivery_count.unwrap_or(0).wrapping_add(credit.min(LARGEST_GRANT));
         }
         link.drain = flow.drain;
         if flow.echo {

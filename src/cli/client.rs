@@ -35,7 +35,11 @@ pub struct Client {
 impl Client {
     pub fn new(target: &Target) -> anyhow::Result<Self> {
         let given = std::env::var("TAPLINE_TOKEN").ok().filter(|token| !token.trim().is_empty());
-        let given = given.map(|token| Secret::new(token.trim()));
+        Self::with_token(target, given.map(|token| Secret::new(token.trim())))
+    }
+
+    /// With no token `given`, it reads the gateway's own.
+    pub fn with_token(target: &Target, given: Option<Secret>) -> anyhow::Result<Self> {
         if let Some(url) = &target.url {
             if !matches!(url.scheme(), "http" | "https") || !url.username().is_empty() {
                 return Err(

@@ -7,6 +7,7 @@ pub mod fabric;
 mod http;
 mod log;
 pub mod output;
+mod position;
 mod receiver;
 mod secret;
 mod sources;
@@ -27,6 +28,7 @@ pub use fabric::{Fabric, FabricKind, WhenFull};
 pub use http::{Access, Http, HttpTls, User};
 pub use log::{Log, LogFormat};
 pub use output::Output;
+pub use position::Position;
 pub use receiver::{Envelope, ExpiryPolicy, Qos, Receiver};
 pub use secret::{Secret, SecretSource};
 pub use tls::{Tls, read_certificates, read_identity};
@@ -38,7 +40,8 @@ pub use values::{Bandwidth, Credit, Fingerprint, List, Period, Rate, Size};
 pub struct Config {
     #[schemars(skip)]
     pub file: PathBuf,
-    /// The folder for the store, the admin token and spilled dead letters: `tapline-data` unless given.
+    /// The folder for the store, the admin token and spilled dead letters.
+    #[schemars(extend("default" = "tapline-data"))]
     pub data_dir: PathBuf,
     /// The gateway's listener.
     pub http: Http,

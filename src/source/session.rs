@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::arrivals::Attachment;
+use super::arrivals::{Attachment, Note};
 use super::record::Subscription;
 use crate::amqp::inbound::{Delivery, Inbound};
 use crate::amqp::types::definitions::{ReceiverSettleMode, Role};
@@ -14,8 +15,8 @@ use crate::amqp::types::performatives::{Attach, Detach, End};
 use crate::amqp::{self, frame, selector};
 use crate::config::{ExpiryPolicy, Receiver};
 
-/// rhea refuses an attach by answering it with an empty source, and detaching a moment later. It gives the same
-/// answer when it accepts, so such an answer counts only if no detach follows this soon.
+/// A server refuses an attach by answering it with no source, and detaching a moment later. By default rhea gives
+/// the same answer when it accepts, so such an answer counts only if no detach follows this soon.
 const DOUBT: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,13 +68,15 @@ impl Session {
         }
     }
 
-    /// Takes the server's attach. One with no source is a refusal, whose reason follows in a detach.
-    pub fn on_attach(&mut self, attach: &Attach, notes: &tokio::sync::mpsc::UnboundedSender<super::arrivals::Note>) {
-        let (Some(source), Phase::Attaching(None)) = (&attach.source, self.phase) else { return };
+    pub fn on_attach(&mut self, attach: &Attach, notes: &mpsc::UnboundedSender<Note>) {
+        if self.phase != Phase::Attaching(None) {
+            return;
+        }
+        let source = attach.source.clone().unwrap_or_default();
         self.inbound.on_attach(attach.initial_delivery_count.unwrap_or(0));
         self.phase = Phase::Attaching(Some(Instant::now() + source.address.as_ref().map_or(DOUBT, |_| Duration::ZERO)));
         let Subscription { topic, filter, dynamic, .. } = &self.subscription;
-        let echoed = selector::find(source).map(|(_, text)| text.trim());
+        let echoed = selector::find(&source).map(|(_, text)| text.trim());
         let filter = filter.as_ref().map(|selector| selector.filter().clone());
         self.attachment = Some(Arc::new(Attachment {
             topic: source.address.clone().filter(|_| *dynamic).unwrap_or_else(|| topic.clone()),

@@ -5,3 +5,4 @@ mod support;
 
 mod connecting;
 mod delivery;
+mod peers;

@@ -167,7 +167,8 @@ impl Worker {
         let Some(permit) = permit else { return Ok(()) };
         self.before_claim = Some(ledger.clone());
         let deliveries = match next {
-            Next::Redeliver => Some(Deliveries { list: self.redeliver(room).await?, next: ledger.next }),
+            // More may be waiting, so this says nothing of how far the member has come.
+            Next::Redeliver => Some(Deliveries { list: self.redeliver(room).await?, next: 0 }),
             Next::Claim(page) => self.group.advance(&page, &ledger, fresh_room, Some((self.id, self.hold()))).await?,
             Next::Report => Some(Deliveries { list: Vec::new(), next: ledger.next }),
         };
