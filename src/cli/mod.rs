@@ -8,10 +8,13 @@ mod dead;
 mod demo;
 mod filter;
 mod group;
+mod health;
 mod print;
+mod probe;
 mod publish;
 mod replay;
 mod run;
+mod setup;
 mod signals;
 mod status;
 mod sub;
@@ -52,12 +55,18 @@ struct Target {
 enum Command {
     /// Run a simulated cluster, a gateway and a live tail, with no set-up
     Demo(demo::Args),
+    /// Write a commented starter configuration; never overwrites
+    Init,
+    /// Try each step to a cluster, say which fails, and show its certificate
+    Probe(probe::Args),
     /// Run the gateway. SIGTERM stops it in good order, and SIGHUP reloads
     Run(run::Args),
     /// Validate the configuration, offline
     Check,
     /// Show connections, receivers, groups and outputs
     Status(status::Args),
+    /// Exit 0 if the gateway is ready, else 1; needs no token
+    Health(health::Args),
     /// Follow topics
     Sub(sub::Args),
     /// Print stored messages, then exit
@@ -88,6 +97,10 @@ enum Command {
         /// A level, then any for single modules: info,tapline::source=debug
         level: String,
     },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the configuration's JSON Schema, for editors
+    Schema,
 }
 
 /// A mistake in how a command was called.
@@ -123,9 +136,12 @@ impl Command {
         let client = || Client::new(&target);
         match self {
             Self::Demo(args) => demo::run(args).await,
+            Self::Init => setup::init(&target.config).await,
+            Self::Probe(args) => probe::run(args, &target.config).await,
             Self::Run(args) => run::run(args, &target.config).await,
             Self::Check => check::run(&target.config).await,
             Self::Status(args) => status::run(args, client()?).await,
+            Self::Health(args) => health::run(args, &target).await,
             Self::Sub(args) => sub::run(args, &target).await,
             Self::Replay(args) => replay::run(args, client()?).await,
             Self::Pub(args) => publish::run(args, client()?).await,
@@ -137,6 +153,8 @@ impl Command {
             Self::Channel(command) => channel::run(command, &target).await,
             Self::Reload => control::reload(client()?).await,
             Self::Log { level } => control::log(&level, client()?).await,
+            Self::Completions { shell } => setup::completions(shell).await,
+            Self::Schema => setup::schema().await,
         }
     }
 }
