@@ -16,6 +16,9 @@ use crate::status::{ConnectionReport, Health, PartReport, label};
 /// A report leaves out what a struggling fabric cannot tell it this soon.
 const FABRIC_PATIENCE: Duration = Duration::from_secs(3);
 
+/// The same, for a fabric that is known to be at fault. A full one still answers, and a lost one would not.
+const FAULTY_FABRIC_PATIENCE: Duration = Duration::from_millis(500);
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct HealthReport {
     /// `ok` or `degraded`.
@@ -62,10 +65,11 @@ impl Server {
 
     pub(super) async fn status(&self) -> StatusReport {
         let (fabric, settings) = (&self.context.fabric, &self.config().fabric);
+        let patience = if self.fabric_fault().is_some() { FAULTY_FABRIC_PATIENCE } else { FABRIC_PATIENCE };
         let (retained, groups, holders) = tokio::join!(
-            tokio::time::timeout(FABRIC_PATIENCE, fabric.span()),
-            tokio::time::timeout(FABRIC_PATIENCE, self.context.groups.list()),
-            tokio::time::timeout(FABRIC_PATIENCE, fabric.holders()),
+            tokio::time::timeout(patience, fabric.span()),
+            tokio::time::timeout(patience, self.context.groups.list()),
+            tokio::time::timeout(patience, fabric.holders()),
         );
         let (mut connections, mut holders) = (self.connections(), holders.unwrap_or_default());
         connections.iter_mut().for_each(|report| report.holder = holders.remove(&crate::source::key(&report.name)));
