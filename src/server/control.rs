@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Admin, Caller, Refusal, Server};
 use crate::fabric::group::GroupReport;
 use crate::source;
-use crate::status::{ConnectionAction, ReceiverAction, Request, label};
+use crate::status::{ConnectionAction, ReceiverAction, Request};
 
 type Reply = Result<Json<Value>, Refusal>;
 
@@ -37,8 +38,9 @@ async fn receiver(
     State(server): State<Arc<Server>>,
     Admin(caller): Admin,
     Path((name, verb)): Path<(String, String)>,
-    Query(query): Query<ReceiverQuery>,
+    query: Result<Query<ReceiverQuery>, QueryRejection>,
 ) -> Reply {
+    let Query(query) = query.map_err(Refusal::invalid)?;
     let action = query.amount.map_or(json!(verb), |amount| json!({ &verb: amount }));
     let action = ReceiverAction::deserialize(action).map_err(|_| {
         Refusal::invalid("the actions are pause, resume, drain, detach, attach, close, and credit?amount=N")
@@ -49,9 +51,8 @@ async fn receiver(
     connections.retain(|connection| is_named(&connection.name) && connection.has_receiver(&name));
     match connections.len() {
         0 => {
-            return Err(Refusal::missing(format!(
-                "there is no such receiver as {name:?}; `tapline status` lists them"
-            )));
+            let name = query.connection.map_or(name.clone(), |connection| format!("{connection}/{name}"));
+            return Err(Refusal::missing(format!("there is no receiver {name:?}; `tapline status` lists them")));
         }
         2.. if query.connection.is_none() => {
             return Err(Refusal::invalid(format!(
@@ -60,11 +61,15 @@ async fn receiver(
         }
         _ => {}
     }
-    let (mut done, mut failures) = (Vec::new(), Vec::new());
-    for connection in connections {
+    // All at once, since each may wait seconds for a struggling fabric to record it.
+    let orders = connections.iter().map(async |connection| {
         let link = format!("{}/{name}", connection.name);
         caller.audit(&format!("{verb} the receiver {link}"));
-        match connection.ask(Request::Receiver(name.clone(), action)).await {
+        (link, connection.ask(Request::Receiver(name.clone(), action)).await)
+    });
+    let (mut done, mut failures) = (Vec::new(), Vec::new());
+    for (link, answer) in futures_util::future::join_all(orders).await {
+        match answer {
             Ok(()) => done.push(format!("{link}: {verb}")),
             Err(reason) => failures.push(format!("{link}: {reason}")),
         }
@@ -79,19 +84,21 @@ async fn receiver(
 async fn connection(
     State(server): State<Arc<Server>>,
     Admin(caller): Admin,
-    Path((name, action)): Path<(String, ConnectionAction)>,
+    Path((name, verb)): Path<(String, String)>,
 ) -> Reply {
+    let action =
+        ConnectionAction::deserialize(json!(verb)).map_err(|_| Refusal::invalid("the actions are close and retry"))?;
     let status = &server.context.status;
     let connection = status.connections().into_iter().find(|connection| connection.name == name);
     let connection = connection.ok_or_else(|| Refusal::missing(format!("there is no connection named {name:?}")))?;
-    caller.audit(&format!("{} the connection {name}", label(action)));
+    caller.audit(&format!("{verb} the connection {name}"));
     if action == ConnectionAction::Close && server.config().connections.iter().all(|known| known.name != name) {
         server.context.fabric.memory().delete(&source::key(&name)).await?;
         status.remove_connection(&name);
         return Ok(Json(json!({ "done": [format!("{name}: forgotten; its subscriptions stay on the cluster")] })));
     }
     connection.ask(Request::Connection(action)).await.map_err(Refusal::conflict)?;
-    Ok(Json(json!({ "done": [format!("{name}: {}", label(action))] })))
+    Ok(Json(json!({ "done": [format!("{name}: {verb}")] })))
 }
 
 async fn groups(State(server): State<Arc<Server>>, caller: Caller) -> Result<Json<Vec<GroupReport>>, Refusal> {
@@ -120,7 +127,8 @@ struct LogQuery {
     level: String,
 }
 
-async fn log(Admin(caller): Admin, Query(LogQuery { level }): Query<LogQuery>) -> Reply {
+async fn log(Admin(caller): Admin, query: Result<Query<LogQuery>, QueryRejection>) -> Reply {
+    let Query(LogQuery { level }) = query.map_err(Refusal::invalid)?;
     caller.audit(&format!("set the log level to {level}"));
     crate::logging::set_levels(&level).map_err(Refusal::invalid)?;
     Ok(Json(json!({ "done": [format!("log level: {level}")] })))
