@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use anyhow::Context;
 use tracing_appender::rolling::{RollingFileAppender, Rotation};
-use tracing_subscriber::filter::{Targets, filter_fn};
+use tracing_subscriber::filter::{LevelFilter, Targets, filter_fn};
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
@@ -16,7 +16,7 @@ use crate::config::{Log, LogFormat};
 static LEVELS: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 
 pub fn start(settings: &Log) -> anyhow::Result<()> {
-    let (levels, handle) = reload::Layer::new(Log::levels(&settings.level).map_err(anyhow::Error::msg)?);
+    let (levels, handle) = reload::Layer::new(targets(&settings.level).map_err(anyhow::Error::msg)?);
     let dated_files = |dir: &std::path::PathBuf| {
         let builder = RollingFileAppender::builder().rotation(Rotation::DAILY).max_log_files(settings.keep.get());
         let cannot = || format!("cannot write logs in {}", dir.display());
@@ -49,8 +49,15 @@ where
     }
 }
 
+/// The modules that are not named stay at `info`, so that turning one up does not silence the others.
+fn targets(levels: &str) -> Result<Targets, String> {
+    let targets = Log::levels(levels)?;
+    let rest = targets.default_level().unwrap_or(LevelFilter::INFO);
+    Ok(targets.with_default(rest))
+}
+
 /// Takes levels as `log.level` does.
 pub fn set_levels(levels: &str) -> Result<(), String> {
-    let targets = Log::levels(levels)?;
+    let targets = targets(levels)?;
     LEVELS.get().map_or(Ok(()), |handle| handle.reload(targets).map_err(|error| error.to_string()))
 }
