@@ -2,5 +2,6 @@
 
 import "./login.mjs";
 import "./health.mjs";
+import "./alerts.mjs";
 import "./tail.mjs";
 import "./access.mjs";

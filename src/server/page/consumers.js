@@ -1,7 +1,7 @@
 // Work groups, outputs and channels, with their lag.
 
 import { badge, byId, el, patch, table, worstFirst } from "./dom.js";
-import { isBehind } from "./findings.js";
+import { groupOf, isBehind } from "./findings.js";
 import { age, count, plural, tally } from "./format.js";
 
 /** @import { Tone } from "./dom.js" */
@@ -9,10 +9,10 @@ import { age, count, plural, tally } from "./format.js";
 
 /** @typedef {{tone: Tone, state: string, name: string, facts: string[], group?: Group}} Consumer */
 
-/** An output is a group too, of the same name. @param {Health} line @param {Snapshot} snapshot @returns {Consumer} */
+/** An output, or a channel with rules, is a group too. @param {Health} line @param {Snapshot} snapshot @returns {Consumer} */
 function fromPart({ kind, name, ok, state }, { status, now }) {
   const part = status?.parts.find((part) => part.kind === kind && part.name === name);
-  const group = status?.groups.find((group) => kind === "output" && group.name === name);
+  const group = status?.groups.find((group) => group.name === groupOf({ kind, name }));
   const facts = [kind, ...tally({ keys: part?.gauges.size ?? 0, ...part?.counters })];
   if (ok && group && isBehind(group, now)) return { tone: "warn", state: "behind", name, facts, group };
   if (ok && part?.gauges.active === 0) return { tone: "idle", state: "standby", name, facts, group };

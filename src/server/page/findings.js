@@ -12,6 +12,9 @@ import { age, count, duration, plural, words } from "./format.js";
 const CERTIFICATE_NOTICE = 30 * 86_400_000;
 const LONGEST_WAIT = 5 * 60_000;
 
+/** The name of the group through which a part reads. @param {{kind: string, name: string}} part */
+export const groupOf = ({ kind, name }) => (kind === "output" ? name : `${kind}.${name}`);
+
 /** @param {Group} group @param {number} now */
 export const isBehind = (group, now) =>
   group.lag > 0 && group.oldest !== null && now - Date.parse(group.oldest) > LONGEST_WAIT;
@@ -62,8 +65,9 @@ export function findingsOf({ health, status, now }, clusters) {
   const findings = failing.map((line) => ({ ...line, tone: "bad" }));
   for (const cluster of clusters) findings.push(...onCluster(cluster, now));
   for (const group of status?.groups.filter((group) => isBehind(group, now)) ?? []) {
-    if (failing.some(({ kind, name }) => kind === "output" && name === group.name)) continue;
-    const reason = group.members
+    if (failing.some((part) => groupOf(part) === group.name)) continue;
+    const isRead = group.members > 0 || health.some((part) => groupOf(part) === group.name);
+    const reason = isRead
       ? "its consumers are not keeping up; the fabric keeps what they have yet to acknowledge"
       : "it has no consumer on this gateway; start one, or end the group with `tapline group delete`";
     findings.push({ tone: "warn", kind: "group", name: group.name, state: `${age(group.oldest, now)} behind`, reason });
