@@ -123,3 +123,13 @@ fn a_backup_folder_that_cannot_be_written_shows_in_health_and_costs_nothing() {
     rig.settled();
     assert_eq!(names(dir.path()).len(), 3);
 }
+
+#[test]
+fn deleting_its_group_makes_it_start_again() {
+    let dir = tempfile::tempdir().unwrap();
+    let rig = rig(dir.path(), "from = 'start'\nfile_name = 'all.jsonl'\nline = '{{ n }}'");
+    rig.publish("a.x", numbered(0..2));
+    rig.settled();
+    rig.cli(&["group", "delete", "out"]).ok();
+    until("the lines to come again", || (lines(&dir.path().join("all.jsonl")) == [0, 1, 0, 1]).then_some(()));
+}

@@ -1,5 +1,6 @@
 //! A message as a broker gets it: durable, with its original properties, at its address.
 
+use fe2o3_amqp::Sendable;
 use fe2o3_amqp::types::messaging::annotations::OwnedKey;
 use fe2o3_amqp::types::messaging::{
     AmqpValue, ApplicationProperties, Body, Data, Header, Message, MessageAnnotations, Properties,
@@ -7,8 +8,7 @@ use fe2o3_amqp::types::messaging::{
 use fe2o3_amqp::types::primitives::{SimpleValue, Value};
 use percent_encoding::utf8_percent_encode;
 
-use crate::config::output::{AmqpFormat, AmqpOutput, URL_RESERVED, push_plain};
-use crate::fabric::Delivery;
+use crate::config::output::{AmqpFormat, URL_RESERVED, push_plain};
 use crate::message::wire::{self, Decoded, Encoded};
 use crate::message::{self, Fields, compose, wire_json};
 use crate::topic::{self, Template};
@@ -16,45 +16,55 @@ use crate::topic::{self, Template};
 /// The priority's position in the header section.
 const PRIORITY: usize = 1;
 
-/// The address, and the message or the reason why it cannot be sent. `is_relayed` says whether it needs a `to`.
-pub fn message(
-    settings: &AmqpOutput,
-    delivery: &Delivery,
-    is_relayed: impl FnOnce(&str) -> bool,
-) -> (String, Result<Message<Body<String>>, String>) {
-    let fields = delivery.message.fields();
-    let address = settings.address.as_ref().map(|template| address(template, &fields)).unwrap_or_default();
-    let message = properties(&fields).map(|(mut properties, application_properties)| {
-        let id = delivery.message.id.to_string();
-        properties.message_id.get_or_insert_with(|| id.clone().into());
+const ANNOTATIONS: [&str; 2] = ["x-opt-tapline-id", "x-opt-tapline-topic"];
+
+/// One message, filled in again for each delivery, which spares most of the allocations that making one takes.
+pub struct Draft(Sendable<Body<String>>);
+
+impl Default for Draft {
+    fn default() -> Self {
+        let annotations = ANNOTATIONS.into_iter().map(|key| (OwnedKey::from(key), Value::String(String::new())));
+        let message = Message::builder().message_annotations(MessageAnnotations(annotations.collect()));
+        Self(message.body(Body::Empty).build().into())
+    }
+}
+
+impl Draft {
+    /// `to` is the address, if the link has none. An error is the reason why it cannot be sent.
+    pub fn fill(
+        &mut self,
+        fields: &Fields,
+        loss_gap: u64,
+        format: AmqpFormat,
+        to: Option<&str>,
+    ) -> Result<&Sendable<Body<String>>, String> {
+        let (message, id) = (&mut self.0.message, fields.message.id.hex());
+        let id = str::from_utf8(&id).unwrap_or_default();
+        let (mut properties, application_properties) = properties(fields)?;
+        properties.message_id.get_or_insert_with(|| id.to_owned().into());
         // RabbitMQ refuses a user id other than that of the login.
         properties.user_id = None;
-        if is_relayed(&address) {
-            properties.to = Some(address.clone());
-        }
-        let body = body(settings.format, &fields, delivery.loss_gap, &mut properties);
-        let mut header = Header { durable: true, ..Header::default() };
+        properties.to = to.map(Into::into).or(properties.to);
+        fill_body(&mut message.body, format, fields, loss_gap, &mut properties);
+        (message.properties, message.application_properties) = (Some(properties), application_properties);
+
+        let header = message.header.insert(Header { durable: true, ..Header::default() });
         if let Some(Ok(Decoded::Int(priority))) = fields.sections.header.field(PRIORITY).map(Encoded::decode) {
             header.priority = u8::try_from(priority).unwrap_or(u8::MAX).into();
         }
-        let notes = [("x-opt-tapline-id", id), ("x-opt-tapline-topic", delivery.message.topic.to_string())];
-        let notes = notes.into_iter().map(|(key, text)| (OwnedKey::from(key), Value::String(text)));
-        Message {
-            header: Some(header),
-            delivery_annotations: None,
-            message_annotations: Some(MessageAnnotations(notes.collect())),
-            properties: Some(properties),
-            application_properties,
-            body,
-            footer: None,
+        let annotations = message.message_annotations.iter_mut().flat_map(|annotations| annotations.0.iter_mut());
+        for ((_, value), text) in annotations.zip([id, &fields.message.topic]) {
+            if let Value::String(value) = value {
+                text.clone_into(value);
+            }
         }
-    });
-    (address, message)
+        Ok(&self.0)
+    }
 }
 
 /// An address that starts with `/` is RabbitMQ's, whose parts are percent-encoded.
-fn address(template: &Template, fields: &Fields) -> String {
-    let mut address = String::new();
+pub fn address(template: &Template, fields: &Fields) -> String {
+    let mut address = String::with_capacity(128);
     template.render_with(fields, &mut address, |address, value, keeps_dots| {
         if !address.starts_with('/') {
             return push_plain(address, value, keeps_dots);
@@ -102,21 +112,23 @@ fn simplified(map: Encoded) -> ApplicationProperties {
 }
 
 /// Bytes by default: RabbitMQ hands any other kind of body to AMQP 0-9-1 consumers still encoded.
-fn body(format: AmqpFormat, fields: &Fields, loss_gap: u64, properties: &mut Properties) -> Body<String> {
-    let data = |bytes: Vec<u8>| Body::Data(vec![Data(bytes.into())].into());
-    if format == AmqpFormat::Json {
-        let mut json = Vec::new();
-        fields.write_json(loss_gap, &mut json);
-        (properties.content_type, properties.content_encoding) = (Some("application/json".into()), None);
-        return data(json);
-    }
+fn fill_body(out: &mut Body<String>, format: AmqpFormat, fields: &Fields, loss_gap: u64, properties: &mut Properties) {
+    let mut sections = if let Body::Data(sections) = out { std::mem::take(&mut **sections) } else { Vec::new() };
+    let mut bytes = sections.pop().map(|data| data.0.into_vec()).unwrap_or_default();
+    bytes.clear();
     match &fields.document().body {
-        message::Body::Binary(bytes) => data(bytes.to_vec()),
-        body if format == AmqpFormat::Text => Body::Value(AmqpValue(body.text().into())),
+        _ if format == AmqpFormat::Json => {
+            fields.write_json(loss_gap, &mut bytes);
+            (properties.content_type, properties.content_encoding) = (Some("application/json".into()), None);
+        }
+        message::Body::Binary(binary) => bytes.extend_from_slice(binary),
+        body if format == AmqpFormat::Text => return *out = Body::Value(AmqpValue(body.text().into())),
         body => {
             let kind = || if fields.encoding() == "json" { "application/json" } else { "text/plain; charset=utf-8" };
             properties.content_type.get_or_insert_with(|| kind().into());
-            data(body.bytes().into())
+            bytes.extend_from_slice(body.bytes());
         }
     }
+    sections.push(Data(bytes.into()));
+    *out = Body::Data(sections.into());
 }

@@ -50,12 +50,17 @@ impl Broker {
         batch: &[Delivery],
         sent: mpsc::UnboundedSender<Sent>,
     ) -> Result<(), String> {
-        for delivery in batch {
-            let (address, message) =
-                compose::message(&self.settings, delivery, |address| self.target(address).is_none());
-            _ = sent.send(match (message, connection.link(self.target(&address)).await) {
+        let mut draft = compose::Draft::default();
+        for Delivery { message, loss_gap, .. } in batch {
+            let fields = message.fields();
+            let address = self.settings.address.as_ref().map(|address| compose::address(address, &fields));
+            let address = address.unwrap_or_default();
+            let target = self.target(&address);
+            let to = target.is_none().then_some(&*address);
+            let message = draft.fill(&fields, *loss_gap, self.settings.format, to);
+            _ = sent.send(match (message, connection.link(target).await) {
                 (Err(reason), _) => Sent::Refused(reason),
-                (Ok(message), Ok(sender)) => match sender.send_batchable(message).await {
+                (Ok(message), Ok(sender)) => match sender.send_batchable_ref(message).await {
                     Ok(outcome) => Sent::To(address, outcome),
                     Err(SendError::MessageSizeExceeded(size)) => {
                         Sent::Refused(format!("the broker takes messages of up to {} bytes", size.max_size))
