@@ -12,8 +12,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::check::advice;
-use super::{Check, Config, Credentials, List, Period, Rate, checked};
-use crate::fabric::Position;
+use super::{Check, Config, Credentials, List, Period, Position, Rate, checked};
 use crate::filter::Filter;
 use crate::topic::Pattern;
 pub use amqp::{AmqpFormat, AmqpOutput, Unroutable};
