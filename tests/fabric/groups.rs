@@ -73,7 +73,11 @@ async fn a_message_that_keeps_failing_becomes_a_dead_letter_and_can_be_requeued(
     let mut member = rig.join(&definition, 10).await;
     rig.publish(events(0..1)).await;
     work(&mut member, 2, Some(Settlement::Nack("no luck".into()))).await;
-    soon("the first letter", rig.groups.passed("work", 1)).await;
+    // A member gives up on a message when its consumer is ready for the next.
+    tokio::select! {
+        _ = rig.groups.passed("work", 1) => {}
+        _ = work(&mut member, 1, None) => panic!("it was tried a third time"),
+    }
     rig.publish(events(1..2)).await;
     work(&mut member, 1, Some(Settlement::Reject("never".into()))).await;
     soon("the second letter", rig.groups.passed("work", 3)).await;

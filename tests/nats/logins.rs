@@ -113,6 +113,7 @@ fn mistakes_are_named_without_their_secrets() {
         ("kind = \"nats\"\nservers = \"nats://u:hunter2@a\"", "cannot hold a user name"),
         ("kind = \"nats\"\nservers = \"http://a\"", "nats:// or tls://"),
         ("kind = \"nats\"\nservers = \"a\"\nstream = \"a.b\"", "stream: must be"),
+        ("kind = \"nats\"\nservers = \"a\"\ncredentials = \"none\"", "named \"none\""),
         ("kind = \"nats\"\nservers = \"a\"\nreplicas = 0", "from 1 to 5"),
         ("kind = \"nats\"\nservers = \"a\"\ntoken = \"hunter2\"\ncreds_file = \"tapline.toml\"", "only one of"),
     ];

@@ -10,12 +10,12 @@ mod record;
 mod retention;
 mod roster;
 mod session;
+mod settings;
 mod stream;
 mod tail;
 mod upkeep;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -29,13 +29,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::{Batch, Fabric, Lease, Outcome, Pages, Span, Unavailable};
-use crate::config::{self, Config, Credentials};
-use crate::message::Id;
-use crate::store::{Memory, write_atomically};
-use crate::topic;
+use crate::config::Config;
+use crate::store::Memory;
 use bucket::Bucket;
 use link::Link;
 use session::Session;
+use settings::{Settings, home};
 use stream::Stream;
 
 /// How long opening waits to learn whether NATS works, and closing waits to hand the leases over.
@@ -47,15 +46,6 @@ pub struct Nats {
     closing: CancellationToken,
     leases: TaskTracker,
     tasks: Mutex<Vec<AbortOnDropHandle<()>>>,
-}
-
-/// What the fabric takes from the file.
-struct Settings {
-    fabric: config::Fabric,
-    login: Option<Credentials>,
-    /// The subjects that the file's topics need.
-    subjects: Vec<String>,
-    gateway: String,
 }
 
 /// The stream as it was last found to work, and the connection that it was seen over.
@@ -100,36 +90,6 @@ struct Shared {
     trimming: tokio::sync::Mutex<()>,
 }
 
-impl Settings {
-    fn of(config: &Config) -> anyhow::Result<Arc<Self>> {
-        let fabric = config.fabric.clone();
-        let login = fabric.credentials.as_ref().map(|name| {
-            config
-                .credentials
-                .get(name)
-                .cloned()
-                .with_context(|| format!("there is no [credentials.{name}] for the fabric"))
-        });
-        let roots = config.receivers.iter().filter_map(|receiver| receiver.topic_root());
-        let roots = roots.chain([topic::RESERVED.into()]).filter(|root| stream::check_subject(root).is_ok());
-        let subjects = roots.map(|root| root + ".>").collect::<BTreeSet<_>>().into_iter().collect();
-        let gateway = fabric.gateway_name.clone().unwrap_or_else(|| {
-            let host = std::fs::read_to_string("/proc/sys/kernel/hostname").or_else(|_| std::env::var("HOSTNAME"));
-            format!("{}:{}", host.as_deref().unwrap_or("localhost").trim(), config.http.listen.port())
-        });
-        Ok(Arc::new(Self { login: login.transpose()?, fabric, subjects, gateway }))
-    }
-}
-
-/// What tells this `data_dir` from every other, so that a gateway which restarts need not wait for its own leases.
-fn home(data_dir: &Path) -> std::io::Result<String> {
-    let file = data_dir.join("gateway.id");
-    std::fs::read_to_string(&file).or_else(|_| {
-        let id = Id::unique().to_string();
-        write_atomically(&file, id.as_bytes()).map(|()| id)
-    })
-}
-
 impl Nats {
     /// The caller holds the lock on `data_dir`.
     pub async fn open(config: &Config) -> anyhow::Result<Self> {
@@ -137,7 +97,7 @@ impl Nats {
         let (link, unknown) = (Arc::<Link>::default(), Some(Unavailable::because("still connecting to NATS")));
         let shared = Arc::new(Shared {
             name: config.fabric.stream.clone(),
-            settings: watch::Sender::new(Settings::of(config)?),
+            settings: watch::Sender::new(Settings::of(config)),
             bucket: Bucket::new(link.clone(), &config.fabric.stream),
             link,
             reading: Link::default(),
@@ -242,16 +202,8 @@ impl Fabric for Nats {
     }
 
     async fn reconfigure(&self, config: &Config) {
-        match Settings::of(config) {
-            Ok(settings)
-                if config.fabric.kind == config::FabricKind::Nats && config.fabric.stream == self.shared.name =>
-            {
-                self.shared.settings.send_replace(settings);
-                self.shared.room.lock().forget();
-            }
-            Ok(_) => tracing::warn!("a change to fabric.kind or fabric.stream needs a restart"),
-            Err(error) => tracing::warn!(%error, "the fabric keeps its settings"),
-        }
+        self.shared.settings.send_replace(Settings::of(config));
+        self.shared.room.lock().forget();
     }
 
     async fn close(&self) {

@@ -135,7 +135,8 @@ impl Shared {
             let (size, most_messages) = (wanted.unwrap_or(usual), stream.limit("max_msgs").unwrap_or(u64::MAX));
             let free =
                 capacity.saturating_sub(span.bytes).min(most_messages.saturating_sub(count).saturating_mul(size));
-            self.room.lock().allowed = settled.saturating_add(free);
+            // Only a part, since other gateways count on the same free bytes.
+            self.room.lock().allowed = settled.saturating_add(free.min(size + free / 4));
             // Sizes vary, so a step goes half of the way by the usual size, towards as far again below the high water.
             let excess = |used, most| if used > high_water(most) { used - high_water(high_water(most)) } else { 0 };
             let bytes = span.bytes + wanted.unwrap_or(0);
