@@ -85,8 +85,11 @@ impl Login {
     pub fn scrub(&self, text: &str) -> String {
         let (password, plain) = (self.password.expose(), format!("\0{}\0{}", self.username, self.password.expose()));
         let forms = [self.basic(), BASE64_STANDARD.encode(plain), BASE64_STANDARD.encode(password), password.into()];
-        // A very short password would also match our own words, and so give itself away.
-        forms.iter().filter(|form| form.len() > 3).fold(text.into(), |text, form| text.replace(form, "[secret]"))
+        // A password that is very short, or part of the name, would also match other words and so give itself away.
+        forms
+            .iter()
+            .filter(|form| form.len() > 3 && !self.username.contains(*form))
+            .fold(text.into(), |text, form| text.replace(form, "[secret]"))
     }
 }
 

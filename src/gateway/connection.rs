@@ -1,8 +1,10 @@
 //! Runs one connection and its pipelines, for as long as this gateway holds its lease.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -15,6 +17,9 @@ use crate::status::{ConnectionState, ReceiverState, ReceiverStatus};
 
 /// How long pipelines have, after their links have gone, to store what they hold.
 const LAST_WRITES: Duration = Duration::from_secs(1);
+
+/// A panic stops only its own connection or receiver, and health must not go on calling that one fine.
+const BUG: &str = "it stopped on an internal error; please report the message on standard error";
 
 const HOLDER_POLL: Duration = Duration::from_millis(500);
 
@@ -52,9 +57,9 @@ impl Runner {
             status.set(ConnectionState::Connecting, None, None);
             let (pipelines, abandon, leave) = (TaskTracker::new(), CancellationToken::new(), stop.child_token());
             let start_pipeline = self.pipeline_starter(&settings, identity, pipelines.clone(), abandon.clone());
-            let (settings, receivers, record) = (settings.clone(), receivers.clone(), record.unwrap_or_default());
+            let (receivers, record) = (receivers.clone(), record.unwrap_or_default());
             let source = Source {
-                settings,
+                settings: settings.clone(),
                 receivers,
                 record,
                 status: status.clone(),
@@ -65,7 +70,14 @@ impl Runner {
                 leave.run_until_cancelled(lease.revoked.cancelled()).await;
                 leave.cancel();
             };
-            tokio::join!(source.run(fabric.memory(), leave.clone()), watch_lease);
+            let run = async {
+                if AssertUnwindSafe(source.run(fabric.memory(), leave.clone())).catch_unwind().await.is_err() {
+                    status.set(ConnectionState::Retrying, Some(BUG.into()), Some("error"));
+                    leave.run_until_cancelled(tokio::time::sleep(settings.max_reconnect_delay.0)).await;
+                    leave.cancel();
+                }
+            };
+            tokio::join!(run, watch_lease);
             pipelines.close();
             _ = tokio::time::timeout(LAST_WRITES, pipelines.wait()).await;
             abandon.cancel();
@@ -84,8 +96,13 @@ impl Runner {
             let (Runner { context, best_effort_budget, .. }, (sender, inbox)) =
                 (runner.clone(), mpsc::unbounded_channel());
             let router = Router::new(&connection, settings, identity.clone());
-            let pipeline = Pipeline { settings: settings.clone(), router, context, status, best_effort_budget };
-            pipelines.spawn(abandon.clone().run_until_cancelled_owned(pipeline.run(inbox)));
+            let pipeline =
+                Pipeline { settings: settings.clone(), router, context, status: status.clone(), best_effort_budget };
+            pipelines.spawn(abandon.clone().run_until_cancelled_owned(async move {
+                if AssertUnwindSafe(pipeline.run(inbox)).catch_unwind().await.is_err() {
+                    status.set_trouble(Some(format!("{BUG}, and restart the gateway")));
+                }
+            }));
             sender
         })
     }

@@ -44,6 +44,9 @@ pub struct Session {
     pub active_at: Instant,
     /// Whether the server has said that it holds nothing more.
     pub is_drained: bool,
+    /// Whether the present drain has brought any deliveries, and how many drains in a row did.
+    pub has_delivered: bool,
+    pub fruitful_drains: u32,
 }
 
 impl Session {
@@ -65,6 +68,8 @@ impl Session {
             arrived: Vec::new(),
             active_at: Instant::now(),
             is_drained: false,
+            has_delivered: false,
+            fruitful_drains: 0,
         }
     }
 

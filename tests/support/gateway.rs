@@ -146,8 +146,10 @@ impl Gateway {
         self.dir.path().join(name)
     }
 
+    /// `TAPLINE_BIN` names another build to run, such as a release one.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(BINARY);
+        let binary = std::env::var_os("TAPLINE_BIN").map(|other| std::path::absolute(other).unwrap());
+        let mut command = Command::new(binary.unwrap_or(BINARY.into()));
         command.args(args).current_dir(&self.dir).env_remove("RUST_LOG").envs(self.env.clone());
         command
     }
