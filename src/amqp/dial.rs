@@ -286,7 +286,9 @@ fn unexpected(frame: Result<Frame, Broken>) -> Stop {
         )
         .into(),
         Ok(Frame::Control(_, ref performative)) if let Performative::Close(close) = &**performative => {
-            format!("the server closed the connection: {}", super::describe(close.error.as_ref())).into()
+            let cause = super::describe(close.error.as_ref());
+            let failure = if cause.starts_with(super::UNAUTHORIZED) { Failure::Refused } else { Failure::Other };
+            Stop::Failed(failure, format!("the server closed the connection: {cause}"))
         }
         Ok(_) => Broken::protocol("a frame came out of turn").into(),
     }

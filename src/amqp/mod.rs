@@ -18,6 +18,8 @@ use types::performatives::{Attach, Begin, Flow, Open};
 /// The session windows that we announce. Link credit and the byte budget do the limiting.
 const WINDOW: u32 = i32::MAX as u32;
 
+pub const UNAUTHORIZED: &str = "amqp:unauthorized-access";
+
 /// Why a connection cannot go on.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Broken {

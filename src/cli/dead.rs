@@ -20,16 +20,21 @@ pub enum Command {
         #[arg(value_name = "ID")]
         ids: Vec<String>,
     },
+    /// Take dead letters off the list without another try
+    Dismiss {
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<String>,
+    },
 }
 
 pub async fn run(command: Command, client: Client) -> anyhow::Result<()> {
-    match command {
-        Command::List { json } => list(json, &client).await,
-        Command::Retry { ids } => {
-            let query: Vec<_> = ids.iter().map(|id| ("id", id)).collect();
-            client.order(client.request(Method::POST, &["api", "dead", "retry"]).query(&query)).await
-        }
-    }
+    let (verb, ids) = match command {
+        Command::List { json } => return list(json, &client).await,
+        Command::Retry { ids } => ("retry", ids),
+        Command::Dismiss { ids } => ("dismiss", ids),
+    };
+    let query: Vec<_> = ids.iter().map(|id| ("id", id)).collect();
+    client.order(client.request(Method::POST, &["api", "dead", verb]).query(&query)).await
 }
 
 async fn list(json: bool, client: &Client) -> anyhow::Result<()> {

@@ -46,7 +46,7 @@ pub async fn run(Args { topic }: Args, client: Client) -> anyhow::Result<()> {
             break;
         }
     }
-    ensure!(skipped == 0, "lines skipped: {skipped}; the others were published");
+    ensure!(skipped == 0, "lines skipped: {skipped}; any others were published");
     Ok(())
 }
 

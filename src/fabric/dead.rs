@@ -15,7 +15,8 @@ use crate::topic;
 
 const MOST_SPILLED_BYTES: u64 = 256 << 20;
 const MOST_SPILLED_FILES: usize = 1000;
-const RETRIED: &str = "retried.";
+/// The prefix of the marks of letters that were retried or dismissed.
+const STRUCK: &str = "struck.";
 
 /// The body of a message on `tapline.dead.CONNECTION.RECEIVER`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,36 +115,36 @@ impl DeadLetters {
         }
     }
 
-    /// The letters that have not been retried: the spilled ones, then the fabric's from the oldest.
+    /// The letters that are not struck: the spilled ones, then the fabric's from the oldest.
     pub fn list(&self) -> impl futures_util::Stream<Item = Result<Letter, Unavailable>> + Send + use<> {
         use futures_util::stream::{StreamExt, TryStreamExt, iter, once, try_unfold};
         let (fabric, dir) = (self.fabric.clone(), self.spill.lock().clone());
         let spilled = iter(files(&dir).unwrap_or_default())
             .filter_map(|file| async move { serde_json::from_slice(&tokio::fs::read(file.path()).await.ok()?).ok() });
         let stored = once(async move {
-            let (span, retried) = (fabric.span().await?, fabric.memory().list(RETRIED).await?);
+            let (span, struck) = (fabric.span().await?, fabric.memory().list(STRUCK).await?);
             let patterns = "tapline.dead.>".parse().into_iter().collect();
             let follower = Follower::new(fabric, Selection { patterns, filter: None }, span.first..span.next);
             let pages = try_unfold(follower, |mut follower| async {
                 Ok::<_, Unavailable>(follower.next().await?.map(|deliveries| (iter(deliveries.list).map(Ok), follower)))
             });
             Ok::<_, Unavailable>(pages.try_flatten().try_filter_map(move |delivery| {
-                let key = format!("{RETRIED}{}", delivery.message.id);
+                let key = format!("{STRUCK}{}", delivery.message.id);
                 let letter = serde_json::from_str(delivery.message.fields().document().body.text()).ok();
-                std::future::ready(Ok(
-                    letter.filter(|_| retried.binary_search_by(|(known, _)| known.cmp(&key)).is_err())
-                ))
+                std::future::ready(
+                    Ok(letter.filter(|_| struck.binary_search_by(|(known, _)| known.cmp(&key)).is_err())),
+                )
             }))
         });
         spilled.map(Ok).chain(stored.try_flatten())
     }
 
     /// Takes a letter off the list.
-    pub async fn mark_retried(&self, letter: &Letter) -> Result<(), Unavailable> {
+    pub async fn strike(&self, letter: &Letter) -> Result<(), Unavailable> {
         let name = format!("{}.json", letter.id);
         if self.in_spill(move |dir| std::fs::remove_file(dir.join(name))).await.is_err() {
             let next = self.fabric.span().await?.next.to_string();
-            self.fabric.memory().put(&format!("{RETRIED}{}", letter.id), next.into(), None).await?;
+            self.fabric.memory().put(&format!("{STRUCK}{}", letter.id), next.into(), None).await?;
         }
         Ok(())
     }
@@ -151,7 +152,7 @@ impl DeadLetters {
     /// Forgets the marks of letters that retention has removed, and makes the others durable.
     pub async fn tidy(&self) -> Result<(), Unavailable> {
         let (memory, first) = (self.fabric.memory(), self.fabric.span().await?.first);
-        for (key, entry) in memory.list(RETRIED).await? {
+        for (key, entry) in memory.list(STRUCK).await? {
             if entry.parse::<u64>()? <= first {
                 memory.delete(&key).await?;
             }

@@ -12,8 +12,8 @@ use tokio_util::task::TaskTracker;
 use crate::config::{Connection, Receiver};
 use crate::fabric::{Context, patiently};
 use crate::pipeline::{Pipeline, Router};
-use crate::source::{self, Budget, Record, Source};
-use crate::status::{ConnectionState, ReceiverState, ReceiverStatus};
+use crate::source::{self, Budget, Source};
+use crate::status::{ConnectionState, ReceiverStatus};
 
 /// How long pipelines have, after their links have gone, to store what they hold.
 const LAST_WRITES: Duration = Duration::from_secs(1);
@@ -105,23 +105,5 @@ impl Runner {
             }));
             sender
         })
-    }
-
-    /// Lists the subscriptions of the connections that have left the file.
-    pub async fn show_orphans(self, in_file: Vec<String>) {
-        let records = patiently(|| self.context.fabric.memory().list(source::RECORD_PREFIX)).await;
-        for (key, entry) in records {
-            let name = &key[source::RECORD_PREFIX.len()..];
-            let subscriptions = entry.parse::<Record>().unwrap_or_default().subscriptions;
-            for (receiver, subscription) in
-                subscriptions.into_values().flatten().filter(|_| !in_file.iter().any(|known| known == name))
-            {
-                let status = self.context.status.connection(name);
-                status.set(ConnectionState::Disabled, Some("it is no longer in the file".into()), None);
-                let reason = "put its connection back in the file to close it; `tapline connection close` forgets it";
-                status.receiver(&receiver).update(|counters| counters.report.topic = subscription.topic);
-                status.receiver(&receiver).set(ReceiverState::Orphan, Some(reason));
-            }
-        }
     }
 }

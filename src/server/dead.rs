@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::extract::{RawQuery, State};
+use axum::extract::{Path, RawQuery, State};
 use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -19,40 +19,49 @@ use crate::pipeline::{self, Routed};
 const MOST_REASONS: usize = 20;
 
 pub fn routes() -> Router<Arc<Server>> {
-    Router::new().route("/api/dead", get(list)).route("/api/dead/retry", post(retry))
+    Router::new().route("/api/dead", get(list)).route("/api/dead/{action}", post(act))
 }
 
 async fn list(State(server): State<Arc<Server>>, _: Admin) -> Response {
     json_lines(server.context.dead.list().err_into().map_ok(|letter| format!("{}\n", json!(letter)).into_bytes()))
 }
 
-/// Retries the letters named by `id`, or all.
-async fn retry(
+#[derive(serde::Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Action {
+    Retry,
+    Dismiss,
+}
+
+/// Acts on the letters named by `id`, or on all.
+async fn act(
     State(server): State<Arc<Server>>,
     Admin(caller): Admin,
+    Path(action): Path<Action>,
     RawQuery(query): RawQuery,
 ) -> Result<Json<Value>, Refusal> {
     let query = query.unwrap_or_default();
     let mut ids: Vec<_> = url::form_urlencoded::parse(query.as_bytes()).map(|(_, id)| id).collect();
     let (dead, takes_all) = (&server.context.dead, ids.is_empty());
-    let (mut letters, mut retried, mut failures) = (std::pin::pin!(dead.list()), 0, Vec::new());
+    let (mut letters, mut count, mut failures) = (std::pin::pin!(dead.list()), 0, Vec::new());
     while let Some(letter) = letters.try_next().await? {
         if !takes_all && ids.extract_if(.., |id| *id == letter.id).count() == 0 {
             continue;
         }
-        match try_again(&server, &letter).await {
-            Ok(()) => retried += dead.mark_retried(&letter).await.map(|()| 1)?,
+        match if action == Action::Retry { try_again(&server, &letter).await } else { Ok(()) } {
+            Ok(()) => count += dead.strike(&letter).await.map(|()| 1)?,
             Err(refusal) => failures.push(format!("{}: {refusal}", letter.id)),
         }
     }
     dead.tidy().await?;
-    caller.audit(&format!("retry {retried} dead letters"));
+    let done = format!("{count} {}", if action == Action::Retry { "retried" } else { "dismissed" });
+    caller.audit(&format!("dead letters: {done}"));
     failures.extend(ids.iter().map(|id| format!("{id}: there is no such dead letter")));
     if failures.is_empty() {
-        return Ok(Json(json!({ "done": [format!("{retried} retried")] })));
+        return Ok(Json(json!({ "done": [done] })));
     }
     let (count, shown) = (failures.len(), failures[..failures.len().min(MOST_REASONS)].join("\n"));
-    Err(Refusal::conflict(format!("{retried} retried, and {count} not:\n{shown}")))
+    Err(Refusal::conflict(format!("{done}, and {count} not:\n{shown}")))
 }
 
 /// A group's letter goes back to that group alone. A receiver's goes through that receiver's present settings.

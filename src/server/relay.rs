@@ -78,7 +78,7 @@ pub async fn upgrade(State(server): State<Arc<Server>>, caller: Caller, upgrade:
         let (sessions, ended) = (server.sessions.clone(), caller.account.ended.clone());
         let mut relay = Relay { server, caller, socket, open: Vec::new() };
         let session = async {
-            if ended.run_until_cancelled(relay.run()).await.is_none() {
+            if ended.run_until_cancelled(relay.run()).await.is_none_or(|ending| ending.is_ok()) {
                 futures_util::future::join_all(relay.open.drain(..).map(|open| open.subscription.close())).await;
             }
         };
@@ -96,7 +96,7 @@ fn failure(id: &Value, refusal: &Refusal) -> Value {
 }
 
 impl Relay {
-    /// Returns when the client has gone.
+    /// Returns when the client has gone: `Ok` if it said goodbye.
     async fn run(&mut self) -> Result<(), axum::Error> {
         let (mut pings, mut pinged_at) = (tokio::time::interval_at(Instant::now() + PING_EVERY, PING_EVERY), None);
         pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -108,14 +108,19 @@ impl Relay {
                     match frame {
                         Some(Ok(Frame::Text(text))) => self.answer(text.as_bytes()).await?,
                         Some(Ok(Frame::Binary(bytes))) => self.answer(&bytes).await?,
+                        Some(Ok(Frame::Close(_))) => {
+                            // This sends the answer to it.
+                            self.socket.recv().await;
+                            return Ok(());
+                        }
                         Some(Ok(_)) => {}
-                        Some(Err(error)) => return self.say(failure(&Value::Null, &Refusal::invalid(error))).await,
-                        None => return Ok(()),
+                        Some(Err(error)) => return self.say(failure(&Value::Null, &Refusal::invalid(&error))).await.and(Err(error)),
+                        None => return Err(axum::Error::new("hung up")),
                     }
                 }
                 now = pings.tick() => {
                     if now - *pinged_at.get_or_insert(now) >= LONGEST_SILENCE {
-                        return Ok(());
+                        return Err(axum::Error::new("silent"));
                     }
                     self.socket.send(Frame::Ping(Default::default())).await?;
                 }

@@ -12,7 +12,7 @@ use super::{Caller, Refusal, Server};
 use crate::channel::{self, mirror};
 use crate::config::{List, Period};
 use crate::fabric::group::{Definition, Member, Settlement, Terms};
-use crate::fabric::{Deliveries, Follower, Position, Selection};
+use crate::fabric::{Deliveries, Follower, Position, Selection, Span};
 use crate::filter::Filter;
 use crate::topic::Pattern;
 
@@ -75,18 +75,26 @@ impl Subscription {
         let (selection, context) = (Selection { patterns, filter: wanted.filter }, &server.context);
 
         let Some(name) = wanted.group else {
-            let (fabric, first) = (&context.fabric, context.fabric.span().await?.first);
+            let (fabric, Span { first, next, .. }) = (&context.fabric, context.fabric.span().await?);
             let start = from.as_start(&**fabric).await?;
             let end = if let Some(until) = wanted.until { until.as_end(&**fabric).await? } else { u64::MAX };
             let is_by_time = matches!(from, Position::Time(_) | Position::Ago(_));
-            let warning = (start < first || (is_by_time && start == first && first > 1))
-                .then(|| format!("the range starts before what is retained; the oldest message kept is {first}"));
+            let warning = if start < first || (is_by_time && start == first && first > 1) {
+                Some(format!("the range starts before what is retained; the oldest message kept is {first}"))
+            } else if from == Position::Seq(start) && start > next {
+                Some(format!("the range starts beyond the log, whose next message will be {next}"))
+            } else {
+                (start > end).then(|| "the range ends before it starts".into())
+            };
             let feed = Feed::Follower(Follower::new(fabric.clone(), selection, start..end).into());
             return Ok(Self { feed, range: start..end, warning, _counted: counted });
         };
         if wanted.until.is_some() {
             return Err(Refusal::invalid("a group has no `until`"));
         }
+        // Events wait for such a group from before it exists, and starting after them would accept them unseen.
+        let is_awaited = server.config().receivers.iter().any(|receiver| receiver.accept_after.as_ref() == Some(&name));
+        let from = if is_awaited { wanted.from.unwrap_or(Position::Start) } else { from };
         let max_tries = Some(wanted.max_tries.map_or(DEFAULT_TRIES, NonZeroU32::get));
         let definition =
             Definition { name, owner: caller.name().into(), selection, from, max_tries, redefines: wanted.redefines };

@@ -19,11 +19,13 @@ pub struct Dialler<'a> {
     pub first_host: usize,
     /// Logins in a row that the server hung up on. One may be the network; two are taken for a refusal.
     hang_ups: u32,
+    /// The last login that was let in, and how often it had been refused before.
+    admitted: Option<(Login, Option<Refusal>)>,
 }
 
 impl<'a> Dialler<'a> {
     pub fn new(shared: &'a Shared, is_forced: bool) -> Self {
-        Self { shared, is_forced, first_host: 0, hang_ups: 0 }
+        Self { shared, is_forced, first_host: 0, hang_ups: 0, admitted: None }
     }
 
     /// The host that answered and its connection, or why none did. After a refusal it waits, and tries again.
@@ -36,6 +38,7 @@ impl<'a> Dialler<'a> {
                 let error = match dial(settings, &settings.endpoints[host], login.as_ref()).await {
                     Ok(dialled) => {
                         (self.is_forced, self.hang_ups) = (false, 0);
+                        self.admitted = login.map(|login| (login, recorder.get().refusal));
                         recorder.change(|record| record.refusal = None);
                         return Ok((host, dialled));
                     }
@@ -44,16 +47,29 @@ impl<'a> Dialler<'a> {
                 self.hang_ups += u32::from(error.failure == Failure::Unanswered);
                 // The hosts share their accounts, so the others are not tried.
                 if let Some(login) = login.as_ref().filter(|_| error.failure == Failure::Refused || self.hang_ups > 1) {
-                    let refusal = Refusal::new(login, recorder.get().refusal, error.to_string()).await;
-                    (self.is_forced, self.hang_ups) = (false, 1);
-                    recorder.change(|record| record.refusal = Some(refusal));
-                    recorder.saved_within(SECRET_POLL).await;
+                    // Hang-ups may yet be the network's, so they never use up the last try.
+                    let earlier = recorder.get().refusal.filter(|_| error.failure == Failure::Refused);
+                    self.record_refusal(login, earlier, error.to_string()).await;
                     continue 'round;
                 }
                 reasons.push(error.to_string());
             }
             return Err(reasons.join("; "));
         }
+    }
+
+    /// For a server that refuses a login only after its open.
+    pub async fn refused_after_all(&mut self, reason: &str) {
+        if let Some((login, earlier)) = self.admitted.take() {
+            self.record_refusal(&login, earlier, reason.into()).await;
+        }
+    }
+
+    async fn record_refusal(&mut self, login: &Login, earlier: Option<Refusal>, reason: String) {
+        let refusal = Refusal::new(login, earlier, reason).await;
+        (self.is_forced, self.hang_ups) = (false, 1);
+        self.shared.recorder.change(|record| record.refusal = Some(refusal));
+        self.shared.recorder.saved_within(SECRET_POLL).await;
     }
 
     /// Waits until a login is allowed, and returns it.

@@ -76,6 +76,11 @@ impl Links {
             shared.status.receiver(&name).set(ReceiverState::Orphan, Some(&reason));
             names.insert(name);
         }
+        shared.recorder.change(|record| {
+            [&mut record.paused, &mut record.closed]
+                .into_iter()
+                .for_each(|set| set.retain(|name| names.contains(name)));
+        });
         shared.status.retain_receivers(|name| names.contains(name));
     }
 

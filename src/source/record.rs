@@ -18,6 +18,8 @@ pub const PREFIX: &str = "connection.";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
+    /// Its hosts, by which it is known again under another name.
+    pub hosts: Vec<String>,
     /// The durable subscriptions that exist on the server, by client id and link name.
     pub subscriptions: BTreeMap<String, BTreeMap<String, Subscription>>,
     pub paused: BTreeSet<String>,

@@ -79,7 +79,12 @@ impl Supervisor<'_> {
                     match ending {
                         Ok(interrupt) => return interrupt,
                         Err(broken @ Broken::Protocol(_)) => (broken.to_string(), "protocol_error"),
-                        Err(broken) => (broken.to_string(), "disconnected"),
+                        Err(Broken::Lost(reason)) => {
+                            if reason.contains(amqp::UNAUTHORIZED) && since.elapsed() < settings.connect_timeout.0 {
+                                dialler.refused_after_all(&reason).await;
+                            }
+                            (reason, "disconnected")
+                        }
                     }
                 }
             };

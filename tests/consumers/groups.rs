@@ -70,6 +70,28 @@ fn a_timeout_and_a_lost_member_lead_to_redelivery_within_the_prefetch() {
 }
 
 #[test]
+fn a_command_that_hangs_is_killed_and_the_next_message_is_handled() {
+    let gateway = Gateway::start("");
+    gateway.spawn(&["pub", "a"]).feed("\"hang\"\n\"good\"").ok();
+    let exec = ["--ack-timeout", "2s", "--exec", "sh -c 'grep good || sleep 600'", "--count", "2"];
+    let output = gateway.cli(&[&["sub", "a", "--group", "g", "--from", "start"][..], &exec].concat());
+    assert!(output.stderr.contains("killed after --ack-timeout"));
+    assert_eq!(output.json()[0]["body"], "good");
+}
+
+#[test]
+fn a_member_that_says_goodbye_is_not_counted_as_a_failure() {
+    let gateway = Gateway::start("");
+    gateway.publish("a", [0]);
+    for _ in 0..3 {
+        let mut relay = Relay::admin(&gateway);
+        relay.ask(json!({ "op": "subscribe", "topics": "a", "group": "g", "from": "start", "ack": "manual" }));
+        assert_eq!(relay.hear()["attempt"], 1);
+        relay.close();
+    }
+}
+
+#[test]
 fn nothing_is_acknowledged_into_a_closed_pipe() {
     let gateway = Gateway::start("");
     gateway.publish("a", 0..5);
@@ -107,7 +129,8 @@ fn accept_after_accepts_only_what_the_group_has_passed() {
     let (cluster, mut gateway) = wired("", "autoaccept = false\naccept_after = 'g'");
     cluster.emit(0..10);
     gateway.until_health_says("which does not exist");
-    assert_eq!((cluster.accepted(), take(&gateway, "ontap.>", 4)), (0, upto(4)));
+    assert_eq!(cluster.accepted(), 0);
+    assert_eq!(events::indexes(&gateway.cli(&["sub", "ontap.>", "--group", "g", "--count", "4"]).json()), upto(4));
     until("four acceptances", || cluster.accepted() == 4);
     gateway.kill();
     gateway.run();

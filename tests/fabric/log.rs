@@ -168,7 +168,7 @@ async fn dead_letters_are_listed_until_retried(keys: &str) {
     soon("the letters", rig.dead.keep_patiently(letters.clone())).await;
     assert!(rig.dead.list().try_collect::<Vec<_>>().await.unwrap() == letters);
     for letter in &letters {
-        rig.dead.mark_retried(letter).await.unwrap();
+        rig.dead.strike(letter).await.unwrap();
     }
     rig.dead.tidy().await.unwrap();
     assert_eq!(rig.dead.list().try_collect::<Vec<_>>().await.unwrap().len(), 0);

@@ -1,6 +1,9 @@
 //! Refused logins, and that secrets show nowhere.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use tapline::amqp;
+use tapline::amqp::types::definitions::AmqpError;
+use tapline::amqp::types::performatives::Close;
 
 use crate::BRISK;
 use crate::support::cluster::Act;
@@ -67,13 +70,7 @@ fn secrets_show_nowhere() {
         }
         // The server quotes the password back, and then refuses it.
         cluster.state().password = "changed".into();
-        let error = tapline::amqp::error(
-            tapline::amqp::types::definitions::AmqpError::NotAllowed,
-            format!("{PASSWORD} is old"),
-        );
-        let mut close = Vec::new();
-        tapline::amqp::frame::put(&mut close, 0, &tapline::amqp::types::performatives::Close { error: Some(error) });
-        cluster.act("ems", Act::Raw(close));
+        cluster.act("ems", close_with(AmqpError::NotAllowed, &format!("{PASSWORD} is old")));
         gateway.until_health_says("login_refused");
 
         let mut shown = ["/healthz", "/metrics", "/api/status", "/api/replay?topic=tapline.>"]
@@ -95,4 +92,18 @@ fn secrets_show_nowhere() {
             assert!(!shown.contains(&form), "{form} shows");
         }
     }
+}
+
+#[test]
+fn a_close_for_unauthorized_access_counts_as_a_refusal() {
+    let (cluster, gateway) = wired(&format!("{BRISK}\nconnect_timeout = '5m'"), "");
+    cluster.act("ems", close_with(AmqpError::UnauthorizedAccess, "no"));
+    gateway.until_health_says("login_refused");
+    assert_eq!(cluster.state().logins.len(), 1);
+}
+
+fn close_with(condition: AmqpError, description: &str) -> Act {
+    let mut frame = Vec::new();
+    amqp::frame::put(&mut frame, 0, &Close { error: Some(amqp::error(condition, description)) });
+    Act::Raw(frame)
 }

@@ -75,7 +75,8 @@ fn what_cannot_be_decoded_is_kept_then_rejected_and_the_link_lives_on() {
         assert!(letter["reason"].as_str().unwrap().contains(words), "{}", letter["reason"]);
         assert!(letter["size"] == bytes.len() && bytes.starts_with(&kept) && letter["truncated"] == (kept != bytes));
     }
-    gateway.cli(&["dead", "retry"]).assert_fails(1, "0 retried, and 7 not");
+    gateway.cli(&["dead", "dismiss", letters[0]["id"].as_str().unwrap()]).ok();
+    gateway.cli(&["dead", "retry"]).assert_fails(1, "0 retried, and 6 not");
 }
 
 #[test]

@@ -61,3 +61,27 @@ fn subscriptions_under_an_old_client_id_or_connection_stay_in_view() {
     gateway.cli(&["connection", "close", "east"]).ok();
     assert!(!gateway.cli(&["status"]).ok().contains("orphan"));
 }
+
+#[test]
+fn a_renamed_connection_keeps_its_subscriptions() {
+    let (cluster, mut gateway) = wired("", "");
+    gateway.stop();
+    cluster.emit(0..100);
+    gateway.configure(&cluster.config("", "filter = 'index < 0'").replace("\"east\"", "\"newark\""));
+    gateway.run();
+    assert_holds(&cluster, &gateway, 0..100);
+    assert!(!gateway.cli(&["status"]).ok().contains("orphan"));
+}
+
+#[test]
+fn what_comes_while_a_drain_waits_for_the_fabric_is_drained_too() {
+    let (cluster, gateway) = wired("", "");
+    let stall = crate::storage::Stall::begin(&gateway);
+    cluster.emit(0..5);
+    gateway.configure(&cluster.config("", "filter = 'index < 0'"));
+    gateway.cli(&["reload"]).ok();
+    until("a drain", || gateway.receiver("ems")["state"] == "draining" && gateway.receiver("ems")["credit"] == 0);
+    cluster.emit(5..10);
+    drop(stall);
+    assert_holds(&cluster, &gateway, 0..10);
+}

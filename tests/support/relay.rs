@@ -45,6 +45,11 @@ impl Relay {
         }
     }
 
+    pub fn close(mut self) {
+        self.0.close(None).unwrap();
+        while self.0.read().is_ok() {}
+    }
+
     pub fn ask(&mut self, request: Value) -> Value {
         self.say(request);
         self.hear()

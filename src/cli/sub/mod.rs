@@ -42,8 +42,8 @@ pub struct Args {
     /// At most this many messages a second, such as 100 or 30/m
     #[arg(long)]
     rate: Option<Rate>,
-    /// Have a message delivered again if it is not done in this time [default: 5m with --exec, else none]
-    #[arg(long, value_name = "DURATION", requires = "group")]
+    /// Kill a command that takes longer, and have a group deliver its message again [default: 5m with --exec, else none]
+    #[arg(long, value_name = "DURATION")]
     ack_timeout: Option<Period>,
     /// Make a message a dead letter after this many failures [default: 5]
     #[arg(long, value_name = "N", requires = "group")]
@@ -57,7 +57,8 @@ pub struct Args {
 pub struct Subscriber {
     request: Value,
     format: Format,
-    exec: Option<Exec>,
+    /// With how long it may run.
+    exec: Option<(Exec, Period)>,
     throttle: Option<Throttle>,
     left: usize,
     stop: CancellationToken,
@@ -77,7 +78,7 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
     });
     args.duration.inspect(|duration| signals::stop_after(duration.0, &stop));
     let throttle = args.rate.map(|rate| Throttle::smooth(rate.0));
-    Subscriber { exec: args.exec, throttle, left, ..Subscriber::new(request, format, stop) }
+    Subscriber { exec: args.exec.zip(ack_timeout), throttle, left, ..Subscriber::new(request, format, stop) }
         .run(|| Client::new(target))
         .await
 }
@@ -150,7 +151,7 @@ impl Subscriber {
         let mut lines = Vec::with_capacity(messages.iter().map(|message| message.get().len() + 1).sum());
         messages.iter().for_each(|message| self.format.put(message.get().as_bytes(), &mut lines));
         let failure = match &self.exec {
-            Some(exec) => feed.during(exec.run(lines)).await?,
+            Some((exec, timeout)) => feed.during(exec.run(lines, *timeout)).await?,
             None => feed.during(print::write(lines)).await.map(|()| None)?,
         };
         let seqs: Vec<_> = messages.iter().map(|message| feed::seq(message)).collect();

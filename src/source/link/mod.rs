@@ -145,14 +145,14 @@ impl Link {
     fn remember(&self, shared: &Shared) {
         let name = &self.settings.name;
         shared.recorder.change(|record| {
+            record.hosts = shared.settings.endpoints.iter().map(ToString::to_string).collect();
             let subscriptions = record.subscriptions.entry(shared.settings.client_id.clone()).or_default();
             match &self.remembered {
                 Some(subscription) => subscriptions.insert(name.clone(), subscription.clone()),
                 None => subscriptions.remove(name),
             };
-            let has_left = self.is_orphan() && self.remembered.is_none();
             for (names, wish) in [(&mut record.paused, Wish::Pause), (&mut record.closed, Wish::Close)] {
-                _ = if self.wish == wish && !has_left { names.insert(name.clone()) } else { names.remove(name) };
+                _ = if self.wish == wish { names.insert(name.clone()) } else { names.remove(name) };
             }
         });
     }
@@ -168,6 +168,10 @@ impl Link {
             (_, _, Some(failure)) => (Retrying, Some(failure)),
             (_, None, None) => (Waiting, None),
             (Wish::Pause, ..) => (Paused, None),
+            _ if self.is_on_old() && self.allowance.is_manual() => (
+                Draining,
+                Some("its topic or filter has changed; `tapline receiver drain` empties the old subscription"),
+            ),
             _ if self.is_on_old() => {
                 (Draining, Some("its topic or filter has changed, so the old subscription is emptied"))
             }

@@ -91,7 +91,7 @@ impl Link {
         if is_gone && self.wish == Wish::Close {
             return self.forget(shared);
         }
-        let is_barred = is_refusal && cause.as_ref().is_some_and(|cause| cause.starts_with("amqp:unauthorized"));
+        let is_barred = is_refusal && cause.as_ref().is_some_and(|cause| cause.starts_with(crate::amqp::UNAUTHORIZED));
         // The old subscription goes on collecting while the new one is refused, so it is drained again.
         self.may_replace = (is_gone || is_barred) && self.is_on_old();
         let what = if is_refusal && cause.is_some() { "the server refused the attach" } else { what };

@@ -1,5 +1,7 @@
 //! The parts that follow the configuration: connections, outputs and channels.
 
+mod orphans;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -20,7 +22,7 @@ pub struct Parts {
     connections: Tasks<Connection>,
     receivers: BTreeMap<String, watch::Sender<Vec<Receiver>>>,
     outputs: Tasks<Output>,
-    /// Busy while an output's group is being made. Connections wait for that, so that it misses nothing.
+    /// Busy with what connections must wait for: making an output's group, and finding a renamed one's record.
     preparing: TaskTracker,
     orphan_search: Option<AbortOnDropHandle<()>>,
 }
@@ -80,6 +82,9 @@ impl Parts {
             .iter()
             .filter(|known| !names.contains(&known.name))
             .for_each(|gone| status.remove_connection(&gone.name));
+        let (context, in_file) = (self.runner.context.clone(), config.connections.clone());
+        let review = async move { patiently(|| orphans::review(&context, &in_file)).await };
+        self.orphan_search = Some(AbortOnDropHandle::new(self.preparing.spawn(review)));
         for settings in &config.connections {
             let (name, status) = (&settings.name, status.connection(&settings.name));
             let wanted: Vec<_> = config.receivers_on(name).map(Receiver::for_one_connection).collect();
@@ -103,7 +108,6 @@ impl Parts {
                 changes.push(format!("connection {name}: receivers changed"));
             }
         }
-        self.orphan_search = Some(AbortOnDropHandle::new(tokio::spawn(self.runner.clone().show_orphans(names))));
         changes
     }
 
