@@ -29,7 +29,7 @@ pub struct Change {
     pub op: Op,
     pub key: String,
     pub version: Version,
-    /// Never before that of an earlier version.
+    /// What `ttl` counts from. A value's is never before that of an earlier value.
     pub changed_at: Timestamp,
     /// `rule`, `user`, `ttl`, `max_keys` or `mirror:SOURCE`.
     pub by: String,
@@ -55,7 +55,7 @@ pub struct Head {
     pub id: i64,
     pub version: Version,
     pub size: i64,
-    /// The `changed_at` of the latest change.
+    /// The `changed_at` of the latest value.
     pub clock: Timestamp,
     /// The rules have been applied to every message below this sequence number. 0 until they have a start.
     pub position: u64,

@@ -12,35 +12,35 @@ use super::{Channel, Channels, Error, rules};
 use crate::backoff::Backoff;
 use crate::config;
 
+/// So many failures on a working fabric are the channel's own, and hold up the connections no longer.
+const PATIENCE: u64 = 3;
+
 /// Never returns. `preparing` is dropped once the rules cannot miss what is published.
 pub async fn run(channels: Arc<Channels>, settings: config::Channel, preparing: TaskTrackerToken) {
-    let (mut preparing, mut backoff, mut failures) = (Some(preparing), Backoff::brisk(), 0_u64);
+    let (mut preparing, mut backoff, mut failures) = (Some(preparing), Backoff::brisk(), 0);
     loop {
-        match prepare(&channels, &settings).await {
-            Ok(channel) => {
-                preparing = None;
-                channel.closed.run_until_cancelled(serve(&channels, &channel, &settings)).await;
-            }
-            Err(error) => {
-                // A lasting fault of its own holds up nothing else.
-                failures += u64::from(channels.context.fabric.fault().borrow().is_none());
-                preparing.take_if(|_| failures > 3);
-                channels.context.status.part("channel", &settings.name).set_fault(Some(error.to_string()));
-            }
+        if let Some(channel) = prepare(&channels, &settings).await {
+            preparing = None;
+            channel.closed.run_until_cancelled(serve(&channels, &channel, &settings)).await;
         }
+        failures += u64::from(channels.context.fabric.fault().borrow().is_none());
+        preparing.take_if(|_| failures > PATIENCE);
         sleep(backoff.fail()).await;
     }
 }
 
-async fn prepare(channels: &Channels, settings: &config::Channel) -> Result<Arc<Channel>, Error> {
-    let limits = settings.limits();
-    channels.bucket(&settings.name).amend(|known| Ok(Record { limits, ..known.unwrap_or_else(Record::new) })).await?;
-    let channel = channels.get(&settings.name).await?;
-    channel.forget_faults();
-    if !settings.rules.is_empty() {
-        rules::prepare(&channel, settings).await?;
-    }
-    Ok(channel)
+/// Reports why not, if it fails.
+async fn prepare(channels: &Channels, settings: &config::Channel) -> Option<Arc<Channel>> {
+    let (name, limits) = (&settings.name, settings.limits());
+    let open = async {
+        channels.bucket(name).amend(|known| Ok(Record { limits, ..known.unwrap_or_else(Record::new) })).await?;
+        channels.get(name).await
+    };
+    let report = |error: Error| channels.context.status.part("channel", name).set_fault(Some(error.to_string()));
+    let channel = open.await.map_err(report).ok()?;
+    let fault = if settings.rules.is_empty() { None } else { rules::prepare(&channel, settings).await.err() };
+    channel.report(rules::JOB, fault.as_ref().map(Error::to_string));
+    fault.is_none().then_some(channel)
 }
 
 async fn serve(channels: &Arc<Channels>, channel: &Arc<Channel>, settings: &config::Channel) {

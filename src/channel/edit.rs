@@ -160,12 +160,14 @@ impl<'a> Edit<'a> {
         let head = &mut self.commit.head;
         head.version += 1;
         head.size += i64::from(value.is_some()) - i64::from(was_set);
-        head.clock = head.clock.max(time.min(self.now));
+        if value.is_some() {
+            head.clock = head.clock.max(time.min(self.now));
+        }
         let change = Change {
             op: if value.is_some() { Op::Set } else { Op::Unset },
             key: key.into(),
             version: head.version,
-            changed_at: head.clock,
+            changed_at: if value.is_some() { head.clock } else { self.now },
             by: by.into(),
             stamp,
             value: value.map(ToOwned::to_owned).unwrap_or_default(),

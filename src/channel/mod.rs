@@ -66,9 +66,9 @@ impl Channels {
         let dir = config.data_dir.join(if context.fabric.is_shared() { "channel-indexes" } else { "channels" });
         let (open, turn, configured, preparing, stop) = Default::default();
         TaskTracker::close(&preparing);
-        Ok(Arc::new(Self { context, dir, open, turn, configured, preparing, stop })).inspect(|channels| {
-            tokio::spawn(channels.stop.clone().run_until_cancelled_owned(channels.clone().keep()));
-        })
+        let channels = Arc::new(Self { context, dir, open, turn, configured, preparing, stop });
+        tokio::spawn(channels.stop.clone().run_until_cancelled_owned(channels.clone().keep()));
+        Ok(channels)
     }
 
     /// Takes on the file's channels, touching only those that differ. Returns what changed.
@@ -79,7 +79,10 @@ impl Channels {
         for (name, (_, task)) in outdated {
             task.abort();
             _ = task.await;
-            self.open.lock().get(&name).inspect(|channel| channel.forget_faults());
+            match self.open.lock().get(&name) {
+                Some(channel) => channel.forget_faults(),
+                None => self.context.status.remove_part("channel", &name),
+            }
             changes.push(format!("channel {name}: stopped"));
         }
         for settings in &config.channels {
@@ -128,7 +131,13 @@ impl Channels {
     pub async fn get(&self, name: &str) -> Result<Arc<Channel>, Error> {
         config::Channel::check_name(name).map_err(|_| Error::no_channel(name))?;
         let known = |record: Record| self.open.lock().get(name).filter(|channel| channel.id == record.id).cloned();
-        if let Some(channel) = known(self.bucket(name).record().await?) {
+        let record = self.bucket(name).record().await.map_err(|error| match error {
+            Error::Missing(_) if self.configured.lock().contains_key(name) => {
+                Unavailable(format!("the channel {name:?} is still being made")).into()
+            }
+            error => error,
+        })?;
+        if let Some(channel) = known(record) {
             return Ok(channel);
         }
         let (_turn, record) = (self.turn.lock().await, self.bucket(name).record().await?);

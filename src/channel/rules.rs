@@ -84,7 +84,9 @@ pub async fn apply(channel: &Arc<Channel>, settings: &config::Channel) -> Result
     let follower = Follower::new(fabric.clone(), selection(settings), start..u64::MAX);
     let (sender, mut pages) = mpsc::channel(PAGES_AHEAD);
     let _judge = AbortOnDropHandle::new(tokio::spawn(Judge::new(channel, &settings.rules).run(follower, sender)));
-    channel.report(JOB, None);
+    if start >= fabric.span().await?.next {
+        channel.report(JOB, None);
+    }
     let mut ready = Vec::new();
     while pages.recv_many(&mut ready, PAGES_AHEAD).await > 0 {
         let (mut effects, mut next) = (Vec::new(), start);
@@ -105,6 +107,7 @@ pub async fn apply(channel: &Arc<Channel>, settings: &config::Channel) -> Result
         };
         channel.edit_each(&effects, apply).await?;
         groups.pass(&group, next).await?;
+        channel.report(JOB, None);
     }
     Err(Unavailable::because("the fabric has closed").into())
 }

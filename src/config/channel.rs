@@ -1,5 +1,6 @@
 //! `[[channel]]`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
@@ -117,8 +118,12 @@ impl Channel {
             let verdict = rule.key.as_ref().map_or(Err("is missing"), |key| key_separators(key).map(drop));
             _ = verdict.map_err(|reason| check.mistake(&format!("rule.{number}.key"), reason));
         }
+        let mut sources = BTreeSet::new();
         for (number, mirror) in (1..).zip(&mut channel.mirrors) {
-            mirror.check(check, &format!("mirror.{number}"), &channel.name, config);
+            let place = format!("mirror.{number}");
+            mirror.check(check, &place, &channel.name, config);
+            let is_new = sources.insert((mirror.connection.clone(), mirror.channel.clone()));
+            check.require(is_new, &place, "has the same source as an earlier one; join their filters with OR");
         }
         channel
     }
@@ -157,7 +162,7 @@ fn tables<T: serde::de::DeserializeOwned + Default>(check: &mut Check, table: &m
         Some(Value::Array(list)) => list,
         one => one.into_iter().collect(),
     };
-    type Placed<T> = std::collections::BTreeMap<String, std::collections::BTreeMap<String, T>>;
+    type Placed<T> = BTreeMap<String, BTreeMap<String, T>>;
     let read = |(number, member): (u32, Value)| {
         let placed: Placed<T> = check.read(&mut serde_json::json!({ key: { number.to_string(): member } }));
         placed.into_values().flat_map(|inner| inner.into_values()).next().unwrap_or_default()
