@@ -114,9 +114,11 @@ impl Change {
     }
 }
 
-/// What a value's fields are read from.
+/// What a value's fields are read from: the message whose JSON form it is, or else one with it for a body.
 pub fn as_message(value: &RawValue) -> Message {
-    Message::from_json("", Default::default(), value.get())
+    let json = value.get();
+    let message = (json.starts_with("{\"seq\":") && json.contains("\"received_at\":")).then(|| Message::parse(json));
+    message.and_then(Result::ok).unwrap_or_else(|| Message::from_json("", Default::default(), json))
 }
 
 impl Commit {

@@ -1,6 +1,5 @@
 //! `tapline filter`: tries an expression on JSON lines, with no gateway.
 
-use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::sync::Arc;
 
@@ -8,8 +7,7 @@ use anyhow::{Context, anyhow, ensure};
 use serde_json::value::RawValue;
 
 use crate::filter::{Filter, NameWatch, Verdict};
-use crate::message::sections::PROPERTY_NAMES;
-use crate::message::{Message, Origin, compose};
+use crate::message::Message;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,12 +21,6 @@ pub struct Args {
     #[arg(long)]
     bodies: bool,
 }
-
-const HEADER: u8 = 0x70;
-const HEADER_NAMES: [&str; 2] = ["durable", "priority"];
-
-/// An object whose values are still text, so that no number is rounded.
-type Object<'a> = BTreeMap<String, &'a RawValue>;
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     match filter_lines(&args) {
@@ -92,64 +84,9 @@ fn warn(text: &str) {
 /// The message that a line is the JSON form of, or else the body of.
 fn message(line: &[u8], is_body: bool) -> anyhow::Result<Message> {
     let line = str::from_utf8(line).map_err(|_| anyhow!("it is not UTF-8"))?;
-    if !is_body && let Some(form) = serde_json::from_str(line).ok().filter(is_message) {
-        return rebuild(&form).context("it is not a message as tapline writes them (for a bare body, add --bodies)");
-    }
     serde_json::from_str::<&RawValue>(line).map_err(|error| anyhow!("it is not JSON at column {}", error.column()))?;
-    Ok(Message::from_json("", Arc::default(), line))
-}
-
-fn is_message(form: &Object) -> bool {
-    let has = |key| form.contains_key(key);
-    if has("body") {
-        has("topic") || has("properties") || has("encoding")
-    } else {
-        has("properties") && form.len() == 1
+    if is_body {
+        return Ok(Message::from_json("", Arc::default(), line));
     }
-}
-
-fn rebuild(form: &Object) -> anyhow::Result<Message> {
-    let (standard, properties): (Object, Object) = (member(form, "amqp")?, member(form, "properties")?);
-    let mut amqp = Vec::new();
-    for (section, names) in [(HEADER, &HEADER_NAMES[..]), (compose::PROPERTIES, &PROPERTY_NAMES[..])] {
-        compose::put_descriptor(&mut amqp, section);
-        compose::put_compound(&mut amqp, compose::LIST, names.len(), |out| {
-            names.iter().for_each(|&name| put_value(out, standard.get(name).unwrap_or(&RawValue::NULL)));
-        });
-    }
-    compose::put_descriptor(&mut amqp, compose::APPLICATION_PROPERTIES);
-    compose::put_compound(&mut amqp, compose::MAP, properties.len() * 2, |out| {
-        for (name, value) in &properties {
-            compose::put_bytes(out, compose::STRING, name.as_bytes());
-            put_value(out, value);
-        }
-    });
-    // A body of text or base64 is a JSON string here, and no name leads into either.
-    compose::put_text_body(&mut amqp, form.get("body").unwrap_or(&RawValue::NULL).get().as_bytes());
-
-    let origin = Origin {
-        connection: member(form, "connection")?,
-        receiver: member(form, "receiver")?,
-        source_topic: member(form, "source_topic")?,
-        labels: member(form, "labels")?,
-    };
-    let mut message = Message::new(member::<String>(form, "topic")?, origin.into(), amqp.into());
-    message.id = member::<String>(form, "id").ok().and_then(|id| id.parse().ok()).unwrap_or(message.id);
-    Ok(message)
-}
-
-fn member<'a, T: serde::Deserialize<'a> + Default>(form: &Object<'a>, key: &str) -> anyhow::Result<T> {
-    let value: Option<T> = serde_json::from_str(form.get(key).unwrap_or(&RawValue::NULL).get())
-        .map_err(|_| anyhow!("`{key}` has the wrong type"))?;
-    Ok(value.unwrap_or_default())
-}
-
-fn put_value(out: &mut Vec<u8>, json: &RawValue) {
-    const DOUBLE: u8 = 0x82;
-    match (serde_json::from_str(json.get()), json.get().parse::<f64>()) {
-        (Ok(value), _) => compose::put_json(out, &value),
-        // A decimal too large for a double, which the gateway too reads as infinite.
-        (_, Ok(number)) => out.extend([DOUBLE].into_iter().chain(number.to_be_bytes())),
-        _ => compose::put_bytes(out, compose::STRING, json.get().as_bytes()),
-    }
+    Message::parse(line).context("it is not a message as tapline writes them (for a bare body, add --bodies)")
 }

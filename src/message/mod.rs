@@ -5,6 +5,7 @@ mod document;
 pub mod envelope;
 mod fields;
 mod json;
+mod parse;
 pub mod relay;
 pub mod sections;
 pub mod wire;

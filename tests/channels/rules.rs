@@ -21,7 +21,10 @@ fn open_alerts_has_what_was_raised_and_not_cleared(fabric: Fabric) {
     cluster.emit([0, 1, 2, 3, 4, 9]);
     b.until_keys(&["lun:east:object-1"]);
     assert_eq!(a.must("GET", "/keys/lun:east:object-1", ""), a.replay("ontap.>")[4]);
-    assert_eq!(a.must("GET", "/keys?filter=connection%3D'east'", "")["keys"][0], "lun:east:object-1");
+    assert_eq!(
+        a.must("GET", "/keys?filter=severity%3D'notice'%20AND%20connection%3D'east'", "")["keys"][0],
+        "lun:east:object-1"
+    );
 
     let pairs = [
         ("wafl.vvol.offline", "wafl.vvol.online", "volident"),
