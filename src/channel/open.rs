@@ -21,7 +21,7 @@ use crate::status::Part;
 use crate::store::Unavailable;
 
 /// The bytes of changes that fill a transaction. With one largest value more, a shared one fits a NATS message.
-const ROOM: usize = 2 << 20;
+const ROOM: usize = 1 << 20;
 pub(super) const SHARED_ROOM: usize = 256 << 10;
 
 /// What a commit costs the bucket, beside its changes.

@@ -24,7 +24,7 @@ pub const JOB: &str = "rules";
 const OWNER: &str = "a channel";
 
 /// How many pages may be judged while a transaction waits for the disk.
-const PAGES_AHEAD: usize = 8;
+const PAGES_AHEAD: usize = 4;
 
 /// What the rules make of one message: keys, each with whether it is set.
 struct Effect {

@@ -22,7 +22,7 @@ const ROUND: Duration = Duration::from_millis(200);
 /// How long changes wait for the gateway that made them, before another announces them.
 const GRACE: Duration = Duration::from_secs(1);
 
-const MOST_BYTES_ANNOUNCED: usize = 2 << 20;
+const MOST_BYTES_ANNOUNCED: usize = 512 << 10;
 
 /// The bucket holds about twice the channel, and this much more.
 const SLACK: u64 = 1 << 20;
