@@ -106,6 +106,16 @@ fn a_wrong_password_costs_one_login_however_many_hosts_share_it() {
 }
 
 #[test]
+fn a_password_that_got_no_clear_answer_is_not_sent_again() {
+    let cluster = Cluster::start(Options::default());
+    cluster.state().silence = Some(Silence::Open);
+    let twice = format!("url = {:?}\nconnect_timeout = \"8s\"", [cluster.url(), cluster.url()]);
+    let probes = probe(&Gateway::new(&config(&twice, "")));
+    assert!(probes.iter().any(|probe| probe.to_string().contains("not tried")), "{probes:?}");
+    assert_eq!(cluster.state().logins.len(), 1);
+}
+
+#[test]
 fn it_leaves_a_running_gateway_and_its_backlog_alone() {
     let (cluster, gateway) = wired("", "");
     order(&gateway, "receiver pause ems");

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::amqp::dial::{DialError, Dialled, Failure, Login, dial};
+use crate::amqp::dial::{DialError, Dialled, Failure, Login, Step, dial};
 use crate::config::{Connection, Endpoint};
 
 /// By user name, since clusters may share an account through a directory.
@@ -44,7 +44,8 @@ impl Logins {
         let result = dial(settings, endpoint, Some(login)).await;
         match &result {
             Ok(_) => history.accepted.push(login.clone()),
-            Err(error) if error.failure == Failure::Other => {}
+            Err(error) if error.failure == Failure::Other && error.step < Step::Login => {}
+            // A login that times out, or an open that is turned down, may count against the account too.
             Err(_) => history.refused.push((login.clone(), settings.name.clone(), endpoint.clone())),
         }
         result.map_err(Setback::Failed)

@@ -96,7 +96,7 @@ impl Walk<'_> {
     async fn open(&mut self, logins: &Logins, login: Option<&Login>) -> Option<Dialled> {
         let result = match logins.dial(self.settings, self.endpoint, login).await {
             Err(Setback::Withheld(other)) => {
-                let reason = format!("not tried, since {other} has refused the same password");
+                let reason = format!("not tried, since the same password did not get in on {other}");
                 let remedy = format!("Mend that first, or run `tapline probe {}` by itself.", self.settings.name);
                 self.probe.fail_with(Dial(Step::Login), reason, &remedy);
                 return None;
