@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use super::Broken;
 use super::types::performatives::Performative;
 use super::types::sasl::{SaslInit, SaslMechanisms, SaslOutcome};
+use crate::message::compose;
 use crate::message::wire::{self, Encoded};
 
 /// The largest frame that we announce and take.
@@ -119,16 +120,17 @@ fn decode(mut frame: Bytes) -> Result<Frame, Broken> {
         frame.advance(payload_at);
         return Ok(Frame::Transfer(channel, Transfer { payload: frame, ..transfer }));
     }
-    let performative = &body[..body.len() - rest.len()];
-    if performative.len() > MAX_PERFORMATIVE_SIZE {
+    if body.len() - rest.len() > MAX_PERFORMATIVE_SIZE {
         return Err(Broken::Protocol(format!("a performative is over the limit of {MAX_PERFORMATIVE_SIZE} bytes")));
     }
     descriptor.check().and(fields.check()).map_err(Broken::protocol)?;
+    let mut performative = vec![0x00];
+    [descriptor, fields].into_iter().for_each(|part| compose::put_plainly(&mut performative, part));
     let sasl = match kind {
-        0 => return Ok(Frame::Control(channel, parse(performative)?)),
-        1 if is(0x40, "amqp:sasl-mechanisms:list") => Sasl::Mechanisms(parse(performative)?),
-        1 if is(0x41, "amqp:sasl-init:list") => Sasl::Init(parse(performative)?),
-        1 if is(0x44, "amqp:sasl-outcome:list") => Sasl::Outcome(parse(performative)?),
+        0 => return Ok(Frame::Control(channel, parse(&performative)?)),
+        1 if is(0x40, "amqp:sasl-mechanisms:list") => Sasl::Mechanisms(parse(&performative)?),
+        1 if is(0x41, "amqp:sasl-init:list") => Sasl::Init(parse(&performative)?),
+        1 if is(0x44, "amqp:sasl-outcome:list") => Sasl::Outcome(parse(&performative)?),
         _ => return Err(Broken::protocol("a frame is of an unknown kind")),
     };
     Ok(Frame::Sasl(sasl.into()))
@@ -211,6 +213,14 @@ pub(super) mod tests {
             prop_assert_eq!(whole.len(), 4);
             prop_assert_eq!(format!("{whole:?}"), format!("{cut:?}"));
         }
+    }
+
+    #[test]
+    fn spare_bytes_and_empty_arrays_do_not_put_the_decoder_out_of_step() {
+        // An open whose locales are an empty array, and an array with spare bytes; then one offered capability.
+        let open = b"\x00\x53\x10\xc0\x1b\x08\xa1\x01a\x40\x40\x40\x40\xe0\x02\x00\xa3\xe0\x07\x01\xa3\x01x\xd1\0\0\xe0\x04\x01\xa3\x01y";
+        let read = format!("{:?}", frames([&framed(open)[..]]).unwrap());
+        assert!(read.contains(r#"offered_capabilities: Some(Array([Symbol("y")]))"#), "{read}");
     }
 
     #[test]

@@ -13,7 +13,7 @@ use crate::config::{Connection, Receiver};
 use crate::fabric::{Context, patiently};
 use crate::pipeline::{Pipeline, Router};
 use crate::source::{self, Budget, Source};
-use crate::status::{ConnectionState, ReceiverStatus};
+use crate::status::{ConnectionState, ReceiverState, ReceiverStatus};
 
 /// How long pipelines have, after their links have gone, to store what they hold.
 const LAST_WRITES: Duration = Duration::from_secs(1);
@@ -81,6 +81,14 @@ impl Runner {
             pipelines.close();
             _ = tokio::time::timeout(LAST_WRITES, pipelines.wait()).await;
             abandon.cancel();
+            if !stop.is_cancelled() {
+                // What they do now is for the next holder to say.
+                status
+                    .report()
+                    .receivers
+                    .iter()
+                    .for_each(|known| status.receiver(&known.name).set(ReceiverState::Waiting, None));
+            }
         }
     }
 

@@ -3,6 +3,8 @@
 use bytes::{BufMut, Bytes};
 use serde_json::{Map, Value};
 
+use super::wire::{Decoded, Encoded};
+
 pub const DELIVERY_ANNOTATIONS: u8 = 0x71;
 pub const PROPERTIES: u8 = 0x73;
 pub const APPLICATION_PROPERTIES: u8 = 0x74;
@@ -14,6 +16,7 @@ pub const STRING: u8 = 0xa1;
 pub const SYMBOL: u8 = 0xa3;
 pub const LIST: u8 = 0xd0;
 pub const MAP: u8 = 0xd1;
+const ARRAY: u8 = 0xf0;
 
 /// A message with a string for a body, as clusters send it.
 pub fn text(message_id: Option<&str>, properties: &Map<String, Value>, body: &str) -> Bytes {
@@ -96,5 +99,41 @@ pub fn put_json(out: &mut Vec<u8>, value: &Value) {
         Value::String(text) => put_bytes(out, STRING, text.as_bytes()),
         Value::Array(list) => put_compound(out, LIST, list.len(), |out| list.iter().for_each(|v| put_json(out, v))),
         Value::Object(map) => put_map(out, map),
+    }
+}
+
+/// Appends a checked value again, with exact sizes, and with no array but one of symbols.
+///
+/// fe2o3-amqp's decoder goes by counts and ignores sizes. Spare bytes in a list, or the type code of an empty array,
+/// would put it out of step and have it decode bytes that were never checked.
+pub fn put_plainly(out: &mut Vec<u8>, value: Encoded) {
+    let is_array = value.code >= 0xe0;
+    match value.decode().unwrap_or(Decoded::Null) {
+        Decoded::Described(descriptor, value) => {
+            out.push(0x00);
+            put_plainly(out, descriptor);
+            put_plainly(out, value);
+        }
+        Decoded::List(mut items) if is_array && items.clone().all(|item| item.code & !0x10 == SYMBOL) => {
+            match items.clone().count() {
+                0 => out.push(0x40),
+                count => put_compound(out, ARRAY, count, |out| {
+                    out.push(SYMBOL | 0x10);
+                    for symbol in &mut items {
+                        out.put_u32(symbol.data.len() as u32);
+                        out.extend_from_slice(symbol.data);
+                    }
+                }),
+            }
+        }
+        Decoded::List(items) | Decoded::Map(items) => {
+            let code = if value.is_map() { MAP } else { LIST };
+            put_compound(out, code, items.clone().count(), |out| items.for_each(|item| put_plainly(out, item)));
+        }
+        _ if value.bytes().is_some() => put_bytes(out, value.code & !0x10, value.data),
+        _ => {
+            out.push(value.code);
+            out.extend_from_slice(value.data);
+        }
     }
 }

@@ -28,8 +28,9 @@ pub enum Malformed {
 /// One value, delimited but not yet decoded.
 #[derive(Clone, Copy, Debug)]
 pub struct Encoded<'a> {
-    code: u8,
-    data: &'a [u8],
+    pub(super) code: u8,
+    /// Without its size.
+    pub(super) data: &'a [u8],
 }
 
 /// One value, decoded a single level deep.

@@ -18,8 +18,9 @@ use tokio_util::sync::CancellationToken;
 use crate::backoff::Backoff;
 use crate::config::{Output, output};
 use crate::fabric::group::{Definition, GroupError, Member, Terms};
-use crate::fabric::{Context, Follower, Selection, Unavailable, patiently};
+use crate::fabric::{Context, Follower, Position, Selection, patiently};
 use crate::filter::NameWatch;
+use crate::message::now;
 use crate::status::Part;
 use courier::Courier;
 use destination::Destination;
@@ -27,13 +28,15 @@ use destination::Destination;
 /// How many of an output's first messages are watched for names in `where` that have no value.
 const WATCHED_MESSAGES: usize = 1000;
 
-/// Makes the output's group, so that it misses nothing published from now on.
-pub async fn prepare(settings: &Output, context: &Context) -> Result<(), Unavailable> {
-    match context.groups.define(&definition(settings)).await {
+/// Makes the output's group, so that it misses nothing published from now on, however long the fabric takes.
+pub async fn prepare(settings: &Output, context: &Context) {
+    let definition = definition(settings);
+    let define = async || match context.groups.define(&definition).await {
         Err(GroupError::Unavailable(reason)) => Err(reason),
         // Any other fault is this output's alone, and `run` reports it.
         _ => Ok(()),
-    }
+    };
+    patiently(&define).await;
 }
 
 /// Delivers until `stop`.
@@ -66,7 +69,7 @@ fn definition(settings: &Output) -> Definition {
         name: settings.name.clone(),
         owner: "an output".into(),
         selection: Selection { patterns: settings.topics.to_vec(), filter: settings.condition.clone() },
-        from: settings.from,
+        from: if settings.from == Position::Now { Position::Time(now()) } else { settings.from },
         max_tries: None,
         redefines: true,
     }
@@ -81,18 +84,47 @@ fn destination(settings: &Output) -> Box<dyn Destination> {
     }
 }
 
-/// Stays a member of the group until `end`. A group that is deleted is made anew.
+/// Stays a member of the group until `end`. A group that an operator deletes starts anew, and one that the fabric has
+/// lost goes on from where it was.
 async fn serve(settings: &Output, context: &Context, part: &Arc<Part>, end: &CancellationToken) {
     // The next batch gathers while one is being sent.
     let terms = Terms { prefetch: (2 * settings.batch()).max(100), ack_timeout: None };
-    let (definition, mut backoff) = (definition(settings), Backoff::brisk());
-    while let Some(joined) = end.run_until_cancelled(context.groups.join_alone(&definition, terms)).await {
+    let (mut backoff, mut place) = (Backoff::brisk(), None);
+    while let Some(joined) = end.run_until_cancelled(join(settings, context, terms, &mut place)).await {
         let served = async { anyhow::Ok(deliver(settings.clone(), part.clone(), joined?, end.child_token()).await?) };
-        if let Err(error) = served.await {
+        let follow = async {
+            while let Some((_, position)) = &mut place {
+                *position = context.groups.passed(&settings.name, *position).await;
+            }
+            std::future::pending().await
+        };
+        if let Err(error) = tokio::select! { result = served => result, never = follow => never } {
             part.set_fault(Some(error.to_string()));
         }
         end.run_until_cancelled(tokio::time::sleep(backoff.fail())).await;
     }
+}
+
+/// `place` is the fabric's identity and the group's position, as last seen. A fabric that loses its groups loses its
+/// identity with them.
+async fn join(
+    settings: &Output,
+    context: &Context,
+    terms: Terms,
+    place: &mut Option<(String, u64)>,
+) -> Result<Member, GroupError> {
+    let (mut definition, identity) = (definition(settings), context.fabric.identity().await?);
+    if let Some((_, position)) = place.as_ref().filter(|(known, _)| *known != identity) {
+        tracing::error!(
+            output = settings.name,
+            position,
+            "the fabric has lost its groups; this one goes on from where it was"
+        );
+        definition.from = Position::Seq(*position);
+    }
+    let member = context.groups.join_alone(&definition, terms).await?;
+    *place = context.groups.position(&settings.name).map(|position| (identity, position)).or(place.take());
+    Ok(member)
 }
 
 /// Runs a courier on a thread of its own. Its encoding then holds up no other part, and the AMQP library's tasks

@@ -112,6 +112,9 @@ impl Server {
             .merge(dead::routes())
             .merge(channels::routes())
             .fallback(async || Refusal::missing("there is no such route"))
+            .method_not_allowed_fallback(async || {
+                Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
+            })
             .layer(from_extractor_with_state::<Caller, _>(self.clone()));
         Router::new()
             .route("/healthz", get(report::healthz))

@@ -21,11 +21,12 @@ const HEADINGS: &[(&str, &str)] = &[
     ("AmqpOutput", "kind = \"amqp\""),
     ("WebhookOutput", "kind = \"webhook\""),
     ("Suppress", "output.suppress"),
+    ("NamedSecret", "output.secrets.NAME"),
     ("FileOutput", "kind = \"file\""),
     ("ElasticsearchOutput", "kind = \"elasticsearch\""),
     ("Channel", "[[channel]]"),
-    ("Rule", "[[channel.rule]]"),
-    ("Mirror", "channel.mirror"),
+    ("ChannelRule", "[[channel.rule]]"),
+    ("ChannelMirror", "channel.mirror"),
 ];
 
 fn table(heading: &str, schema: &Value) -> String {

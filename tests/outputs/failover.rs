@@ -29,3 +29,22 @@ fn one_gateway_delivers_and_the_other_takes_over_in_order() {
     });
     assert_eq!(firsts, Vec::from_iter(0..200));
 }
+
+#[test]
+fn an_output_whose_group_the_fabric_loses_goes_on_from_where_it_was() {
+    let Some(nats) = Nats::single() else { return };
+    let mock = Mock::willing();
+    let rig =
+        Rig::output(&format!("kind = 'webhook'\nurl = '{}'\nmax_rate = 50\n[fabric]\n{}", mock.url(), nats.keys()));
+    rig.settled();
+    rig.publish("a.x", numbered(0..400));
+    mock.receive(5);
+    crate::support::RUNTIME.block_on(async {
+        let client = async_nats::connect(format!("127.0.0.1:{}", nats.nodes[0].port)).await.unwrap();
+        async_nats::jetstream::new(client).delete_stream("KV_TAPLINE").await.unwrap();
+    });
+    until("every message", || {
+        let numbers: BTreeSet<_> = mock.accepted().iter().map(|message| message["body"]["n"].as_u64()).collect();
+        (numbers.len() == 400).then_some(())
+    });
+}

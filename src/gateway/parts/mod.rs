@@ -59,7 +59,7 @@ impl Parts {
         for settings in &config.outputs {
             let (context, preparing) = (context.clone(), self.preparing.token());
             let run = async move |settings: Output, stop: tokio_util::sync::CancellationToken| {
-                if stop.run_until_cancelled(patiently(|| output::prepare(&settings, &context))).await.is_some() {
+                if stop.run_until_cancelled(output::prepare(&settings, &context)).await.is_some() {
                     drop(preparing);
                     output::run(settings, context, stop).await;
                 }

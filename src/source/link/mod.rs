@@ -151,8 +151,11 @@ impl Link {
                 Some(subscription) => subscriptions.insert(name.clone(), subscription.clone()),
                 None => subscriptions.remove(name),
             };
-            for (names, wish) in [(&mut record.paused, Wish::Pause), (&mut record.closed, Wish::Close)] {
-                _ = if self.wish == wish { names.insert(name.clone()) } else { names.remove(name) };
+            // A drain or a detach ends with a restart, and leaves a pause as it was.
+            if matches!(self.wish, Wish::Run | Wish::Pause | Wish::Close) {
+                for (names, wish) in [(&mut record.paused, Wish::Pause), (&mut record.closed, Wish::Close)] {
+                    _ = if self.wish == wish { names.insert(name.clone()) } else { names.remove(name) };
+                }
             }
         });
     }
