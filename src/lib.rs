@@ -4,7 +4,8 @@
 //!
 //! | modules | job |
 //! |---|---|
-//! | [`cli`], [`demo`] | the commands; the simulated cluster |
+//! | [`cli`] | the commands |
+//! | [`demo`] | the simulated cluster |
 //! | [`gateway`] | starts, reloads and stops the parts |
 //! | [`server`] | everything that listens |
 //! | [`pipeline`], [`output`], [`channel`] | filter, route, publish and settle; the fabric's two kinds of consumer |

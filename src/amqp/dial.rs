@@ -46,7 +46,7 @@ pub enum Failure {
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{endpoint}: {} failed: {reason}", crate::status::label(step))]
+#[error("{endpoint}: {} failed: {reason}", crate::message::wire_json::label(step))]
 pub struct DialError {
     pub endpoint: Endpoint,
     pub step: Step,

@@ -121,6 +121,6 @@ pub fn error(condition: impl Into<ErrorCondition>, description: impl ToString) -
 pub fn describe(error: Option<&Error>) -> String {
     let Some(Error { condition, description, .. }) = error else { return "no reason given".into() };
     let words = description.as_ref().map(|words| format!(": {words}")).unwrap_or_default();
-    let text = crate::status::label(condition) + &words;
+    let text = crate::message::wire_json::label(condition) + &words;
     text.chars().take(400).map(|character| if character.is_control() { ' ' } else { character }).collect()
 }

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Position;
 use super::{Check, Config, Connection, List, Period};
-use crate::fabric::Position;
 
 use crate::filter::Filter;
 use crate::topic::{Pattern, Template};

@@ -142,7 +142,7 @@ fn needs_restart(old: &Config, new: &Config) -> Option<&'static str> {
 /// Serves on threads of their own, at a lower priority, so that no crowd of consumers can slow the intake.
 fn serve_apart(server: Arc<Server>, listener: TcpListener) -> anyhow::Result<oneshot::Receiver<()>> {
     // Only Linux gives each thread its own priority.
-    let give_way = || _ = cfg!(target_os = "linux").then(|| rustix::process::nice(5));
+    let give_way = || _ = cfg!(target_os = "linux").then(|| rustix::process::nice(10));
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime = builder
         .enable_all()

@@ -44,6 +44,11 @@ pub fn serialize<T: serde::Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
     _ = serde_json::to_writer(out, value);
 }
 
+/// The name that a state or a choice has in JSON.
+pub fn label(state: impl serde::Serialize) -> String {
+    serde_json::to_value(state).ok().and_then(|name| name.as_str().map(Into::into)).unwrap_or_default()
+}
+
 /// Appends text that needs no escaping, as a JSON string.
 pub fn write_quoted(out: &mut Vec<u8>, text: impl Display) {
     _ = write!(out, "\"{text}\"");

@@ -13,6 +13,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
+pub use crate::message::wire_json::label;
 pub use connection::{ConnectionReport, ConnectionState, ConnectionStatus};
 pub use control::{Command, ConnectionAction, ReceiverAction, Request};
 pub use part::{Part, PartReport};
@@ -97,9 +98,4 @@ impl Event {
         let (connection, receiver) = (connection.into(), receiver.map(Into::into));
         Self { connection, kind, receiver, reason, time: crate::message::now() }
     }
-}
-
-/// The name that a state has in JSON.
-pub fn label(state: impl Serialize) -> String {
-    serde_json::to_value(state).ok().and_then(|name| name.as_str().map(Into::into)).unwrap_or_default()
 }

@@ -44,8 +44,9 @@ fn a_frozen_connection_is_replaced() {
 }
 
 #[test]
-fn a_quiet_link_stays_up_and_so_does_one_that_waits_for_the_fabric() {
-    let options = Options { idle_timeout: Some(std::time::Duration::from_secs(4)), ..Options::default() };
+fn a_quiet_link_with_late_heartbeats_stays_up_and_so_does_one_that_waits_for_the_fabric() {
+    let options =
+        Options { idle_timeout: Some(std::time::Duration::from_secs(4)), is_tardy: true, ..Options::default() };
     let (cluster, gateway) = wired_to(options, "link_timeout = '4s'", "");
     pause(6000);
     let stall = Stall::begin(&gateway);

@@ -85,10 +85,14 @@ async fn greet(socket: TcpStream, shared: &Shared, number: u64) -> Option<()> {
     transport.next().await.ok()?;
     transport.out.extend(AMQP_HEADER);
     let Frame::Control(_, performative) = transport.next().await.ok()? else { return None };
-    let Performative::Open(peer) = *performative else { return None };
+    let Performative::Open(mut peer) = *performative else { return None };
     shared.step(Silence::Open).await;
     let silence = shared.options.idle_timeout.unwrap_or(Duration::from_secs(3600));
     frame::put(&mut transport.out, 0, &tapline::amqp::open("stand-in", None, silence));
+    if shared.options.is_tardy {
+        // The transport beats three times in this span.
+        peer.idle_time_out = peer.idle_time_out.map(|millis| millis * 3 * 5 / 4);
+    }
     transport.opened(&peer, silence);
     serve::serve(transport, shared, number, &peer.container_id).await
 }

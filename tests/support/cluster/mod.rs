@@ -54,6 +54,8 @@ pub struct Options {
     pub presettles: bool,
     /// Ends a connection that is silent for this long, and says so in its open.
     pub idle_timeout: Option<std::time::Duration>,
+    /// Sends each heartbeat a quarter later than it was asked for.
+    pub is_tardy: bool,
     /// 0 for any.
     pub port: u16,
 }
