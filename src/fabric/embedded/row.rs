@@ -1,7 +1,6 @@
-//! The format of a row of the log: adjacent messages from one origin.
+//! The format of a row of the log: adjacent messages from one origin, compressed together.
 //!
-//! A row is an XXH3-64 checksum, the size of its content, and that content as an LZ4 block; or, if the size is given
-//! as 0, as it is. The content holds the origin as JSON, then for
+//! A row is an XXH3-64 checksum and an LZ4 block with its size in front. The block holds the origin as JSON, then for
 //! each message its id, `dropped_before`, topic and AMQP bytes. Numbers are little-endian, and each text or byte string
 //! follows its 32-bit length.
 
@@ -14,22 +13,14 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::message::{Id, Message, Origin};
 
-const HEADER: usize = 12;
-
 /// A row is closed once it holds this much, which is as far back as LZ4 looks.
 pub const TARGET_SIZE: usize = 64 << 10;
-
-/// LZ4 pays for itself, in writing saved, on rows that shrink to this share. After one that does not, the next few
-/// are left as they are.
-const WORTHWHILE_RATIO: usize = 4;
-const ROWS_LEFT_PLAIN: u32 = 15;
 
 /// Builds rows, reusing its buffers.
 #[derive(Default)]
 pub struct Builder {
     plain: Vec<u8>,
     packed: Vec<u8>,
-    plain_rows_left: u32,
     pub count: u64,
 }
 
@@ -47,7 +38,6 @@ impl Builder {
     pub fn push(&mut self, message: &Message) {
         if self.count == 0 {
             self.plain.clear();
-            self.plain.resize(HEADER, 0);
             put_sized(&mut self.plain, &serde_json::to_vec(&message.origin).unwrap_or_default());
         }
         self.count += 1;
@@ -64,22 +54,16 @@ impl Builder {
 
     /// The finished row. The next push starts another.
     pub fn finish(&mut self) -> &[u8] {
+        const HEADER: usize = 12;
+        let room = HEADER + block::get_maximum_output_size(self.plain.len());
+        self.packed.resize(room.max(self.packed.len()), 0);
+        // It cannot fail, since the buffer has room for the worst case.
+        let end = HEADER + block::compress_into(&self.plain, &mut self.packed[HEADER..]).unwrap_or_default();
+        self.packed[8..HEADER].copy_from_slice(&(self.plain.len() as u32).to_le_bytes());
+        let checksum = xxh3_64(&self.packed[8..end]);
+        self.packed[..8].copy_from_slice(&checksum.to_le_bytes());
         self.count = 0;
-        let row = if let Some(left) = self.plain_rows_left.checked_sub(1) {
-            self.plain_rows_left = left;
-            &mut self.plain[..]
-        } else {
-            let content = &self.plain[HEADER..];
-            self.packed.resize(self.packed.len().max(HEADER + block::get_maximum_output_size(content.len())), 0);
-            // It cannot fail, since the buffer has room for the worst case.
-            let size = block::compress_into(content, &mut self.packed[HEADER..]).unwrap_or_default();
-            self.plain_rows_left = if size * WORTHWHILE_RATIO > content.len() { ROWS_LEFT_PLAIN } else { 0 };
-            self.packed[8..HEADER].copy_from_slice(&(content.len() as u32).to_le_bytes());
-            &mut self.packed[..HEADER + size]
-        };
-        let checksum = xxh3_64(&row[8..]);
-        row[..8].copy_from_slice(&checksum.to_le_bytes());
-        row
+        &self.packed[..end]
     }
 }
 
@@ -87,9 +71,7 @@ impl Builder {
 pub fn decode(row: &[u8], seq: u64, received_at: Timestamp, messages: &mut Vec<Message>) -> Option<()> {
     let (checksum, packed) = row.split_first_chunk()?;
     (u64::from_le_bytes(*checksum) == xxh3_64(packed)).then_some(())?;
-    let plain =
-        packed.strip_prefix(&[0; 4]).map(<[u8]>::to_vec).or_else(|| block::decompress_size_prepended(packed).ok());
-    let mut plain = Bytes::from(plain?);
+    let mut plain = Bytes::from(block::decompress_size_prepended(packed).ok()?);
     let origin: Arc<Origin> = serde_json::from_slice(&take_sized(&mut plain)?).ok()?;
     for seq in seq.. {
         if plain.is_empty() {
