@@ -13,8 +13,9 @@ use super::Broken;
 use super::frame::{Frame, HEARTBEAT, Splitter};
 use super::types::performatives::Open;
 
-/// How many bytes one call takes in before the caller gets to act on them.
-const BURST: usize = 128 << 10;
+/// How much one call takes in before the caller gets to act on it.
+const BURST_FRAMES: usize = 200;
+const BURST_BYTES: usize = 1 << 20;
 
 /// A peer that lets this much of our output pile up is not read from, and so runs into the limit on silence.
 const MOST_UNSENT: usize = 128 << 20;
@@ -30,6 +31,8 @@ pub struct Transport {
     /// Encoded frames, which go out while the transport is being waited on.
     pub out: Vec<u8>,
     is_flushing: bool,
+    /// Whether the last call took a whole burst.
+    is_busy: bool,
     silence: Duration,
     heartbeat: Option<Duration>,
     heard_at: Instant,
@@ -46,7 +49,18 @@ impl Transport {
     pub fn new(pipe: impl Pipe + 'static, silence: Duration) -> Self {
         let (now, timer) = (Instant::now(), Box::pin(tokio::time::sleep(silence)));
         let (pipe, splitter, out) = (Box::new(pipe), Splitter::default(), Vec::new());
-        Self { pipe, splitter, out, is_flushing: false, silence, heartbeat: None, heard_at: now, spoke_at: now, timer }
+        Self {
+            pipe,
+            splitter,
+            out,
+            is_flushing: false,
+            is_busy: false,
+            silence,
+            heartbeat: None,
+            heard_at: now,
+            spoke_at: now,
+            timer,
+        }
     }
 
     /// Starts the heartbeats that the peer's open asks for, and sets the limit on silence from now on.
@@ -69,15 +83,20 @@ impl Transport {
         listening: bool,
         mut handle: impl FnMut(Frame, &mut Vec<u8>) -> Result<(), Broken>,
     ) -> Result<(), Broken> {
+        // Whoever got the last burst works on it first, while it is in the cache, and the fabric can start on it.
+        if std::mem::take(&mut self.is_busy) {
+            tokio::task::yield_now().await;
+        }
         std::future::poll_fn(|context| {
             let was_flushed = self.is_flushed();
             let sent = self.poll_send(context);
             let mut is_news = !was_flushed && self.is_flushed();
-            let mut taken = 0;
-            while listening && taken < BURST && self.out.len() < MOST_UNSENT {
+            let (mut frames, mut taken) = (0, 0);
+            while listening && !self.is_busy && self.out.len() < MOST_UNSENT {
                 let Poll::Ready(frame) = self.poll_frame(context, &mut taken) else { break };
                 handle(frame?, &mut self.out)?;
-                is_news = true;
+                (frames, is_news) = (frames + 1, true);
+                self.is_busy = frames == BURST_FRAMES || taken >= BURST_BYTES;
             }
             // After reading, since what the peer said last may explain why it stopped listening.
             _ = sent?;

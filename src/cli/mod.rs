@@ -110,17 +110,7 @@ struct Usage(String);
 
 pub fn main() -> ExitCode {
     let Cli { target, command } = Cli::parse();
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    let result =
-        builder.worker_threads(crate::gateway::worker_threads()).enable_all().build().map_err(Into::into).and_then(
-            |runtime| {
-                let result = runtime.block_on(command.run(target));
-                // Waiting would mean waiting for standard input.
-                runtime.shutdown_background();
-                result
-            },
-        );
-    match result {
+    match block_on(command.run(target)) {
         Err(error) if !error.is::<print::PipeClosed>() => {
             print::note(format_args!("{error:#}"));
             let is_mistake = error.is::<Mistakes>() || error.is::<Usage>() || error.is::<crate::filter::Error>();
@@ -129,6 +119,16 @@ pub fn main() -> ExitCode {
         }
         _ => ExitCode::SUCCESS,
     }
+}
+
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    // The other half of the cores is for the fabric, which does as much for each message as the intake does.
+    let threads = crate::gateway::worker_threads(2);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let result = runtime.block_on(work);
+    // Waiting would mean waiting for standard input.
+    runtime.shutdown_background();
+    result
 }
 
 impl Command {

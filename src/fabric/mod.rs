@@ -9,6 +9,7 @@ pub mod embedded;
 mod follow;
 pub mod group;
 mod nats;
+mod publisher;
 mod selection;
 
 use std::collections::BTreeMap;
@@ -29,6 +30,7 @@ pub use crate::store::Unavailable;
 pub use context::Context;
 pub use dead::{DeadLetters, Letter};
 pub use follow::Follower;
+pub use publisher::{Lane, Published, Publisher};
 pub use selection::{Deliveries, Delivery, Position, Selection};
 
 /// Messages to store, in order.
@@ -83,9 +85,8 @@ pub struct Lease {
 
 #[async_trait]
 pub trait Fabric: Send + Sync {
-    /// Stores a batch, giving each message its `seq` and `received_at`, and says what became of each.
-    /// After an error any of them may have been stored; publish the same batch again.
-    async fn publish(&self, batch: &Arc<Batch>) -> Result<Vec<Outcome>, Unavailable>;
+    /// A new way into the log. It is cheap.
+    fn lane(&self) -> Box<dyn Lane>;
 
     /// The log from this sequence number on, waiting at its end for more. It costs no memory while it is not
     /// polled, beyond a bounded read-ahead. After an error, call this again.
@@ -140,23 +141,6 @@ impl Batch {
 }
 
 impl dyn Fabric {
-    /// Publishes, trying again for as long as the fabric is unavailable.
-    pub async fn publish_patiently(&self, batch: &Arc<Batch>) -> Vec<Outcome> {
-        let mut backoff = Backoff::brisk();
-        loop {
-            let mut fault = self.fault();
-            match self.publish(batch).await {
-                Ok(outcomes) => return outcomes,
-                Err(reason) => tracing::debug!(%reason, "a publish will be tried again"),
-            }
-            let is_known = fault.borrow().is_some();
-            tokio::select! {
-                () = tokio::time::sleep(backoff.fail()) => {}
-                Ok(()) = async { fault.wait_for(Option::is_none).await.map(drop) }, if is_known => {}
-            }
-        }
-    }
-
     /// What tells this fabric from every other, so that a message which comes back round is known.
     pub async fn identity(&self) -> Result<String, Unavailable> {
         const KEY: &str = "fabric.identity";

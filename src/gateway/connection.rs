@@ -21,17 +21,27 @@ const LAST_WRITES: Duration = Duration::from_secs(1);
 /// A panic stops only its own connection or receiver, and health must not go on calling that one fine.
 const BUG: &str = "it stopped on an internal error; please report the message on standard error";
 
+/// What the gateway may hold of deliveries that are not yet stored. More would only lengthen the queue.
+const BUDGET: usize = 8 << 20;
+
+/// The same for `BE` receivers, which must ride out a slow spell without holding the cluster back.
+const BEST_EFFORT_BUDGET: usize = 48 << 20;
+
 const HOLDER_POLL: Duration = Duration::from_millis(500);
 
 /// What every connection of a gateway is run with.
 #[derive(Clone)]
 pub struct Runner {
     pub context: Context,
-    pub budget: Budget,
-    pub best_effort_budget: Budget,
+    budget: Budget,
+    best_effort_budget: Budget,
 }
 
 impl Runner {
+    pub fn new(context: Context) -> Self {
+        Self { context, budget: Budget::of(BUDGET), best_effort_budget: Budget::of(BEST_EFFORT_BUDGET) }
+    }
+
     pub async fn run(self, settings: Connection, receivers: watch::Receiver<Vec<Receiver>>, stop: CancellationToken) {
         let (fabric, key) = (&self.context.fabric, source::key(&settings.name));
         let status = self.context.status.connection(&settings.name);

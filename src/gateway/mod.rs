@@ -120,9 +120,9 @@ impl Gateway {
     }
 }
 
-/// Threads for a runtime. More than a few would only cost memory and wake-ups.
-pub fn worker_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4))
+/// Threads for a runtime that may use one in `share` of the cores. More than a few would only cost memory and wake-ups.
+pub fn worker_threads(share: usize) -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| (cores.get() / share).clamp(1, 4))
 }
 
 fn needs_restart(old: &Config, new: &Config) -> Option<&'static str> {
@@ -147,7 +147,7 @@ fn serve_apart(server: Arc<Server>, listener: TcpListener) -> anyhow::Result<one
     let runtime = builder
         .enable_all()
         .thread_name("server")
-        .worker_threads(worker_threads())
+        .worker_threads(worker_threads(1))
         .on_thread_start(give_way)
         .build()?;
     listener.set_nonblocking(true)?;

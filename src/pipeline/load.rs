@@ -1,10 +1,11 @@
 //! The deliveries that go to the fabric together, and the verdict that each then gets.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::route::Routed;
 use crate::amqp::inbound::{Tag, Verdict};
-use crate::fabric::{Batch, Context, Letter, Outcome};
+use crate::fabric::{Batch, Context, Letter, Outcome, Publisher};
 use crate::filter;
 use crate::message::Message;
 use crate::source::{Attachment, Hold};
@@ -59,15 +60,35 @@ impl Load {
         }
     }
 
-    /// Stores the messages and the dead letters, however long that takes. Only then are there verdicts.
-    pub async fn store(self, manner: Batch, context: &Context, status: &ReceiverStatus) -> Verdicts {
-        let Self { messages, mut letters, fates, holds, filtered, unknown, returned } = self;
-        let (batch, mut outcomes) = (Arc::new(Batch { messages, ..manner }), Vec::new());
-        if !batch.messages.is_empty() {
-            let began = std::time::Instant::now();
-            outcomes = context.fabric.publish_patiently(&batch).await;
-            context.status.publish_latency.observe(began.elapsed().as_secs_f64());
+    /// Starts to store the messages, and then the dead letters, however long that takes. Only then are there verdicts.
+    pub fn store<'a>(
+        mut self,
+        manner: Batch,
+        publisher: &mut Publisher,
+        context: &'a Context,
+        status: &'a ReceiverStatus,
+    ) -> impl Future<Output = Verdicts> + use<'a> {
+        let (batch, began) =
+            (Arc::new(Batch { messages: std::mem::take(&mut self.messages), ..manner }), Instant::now());
+        let publishing = (!batch.messages.is_empty()).then(|| publisher.publish(batch.clone()));
+        async move {
+            let mut outcomes = Vec::new();
+            if let Some(publishing) = publishing {
+                outcomes = publishing.await;
+                context.status.publish_latency.observe(began.elapsed().as_secs_f64());
+            }
+            self.conclude(&batch, outcomes, context, status).await
         }
+    }
+
+    async fn conclude(
+        self,
+        batch: &Batch,
+        outcomes: Vec<Outcome>,
+        context: &Context,
+        status: &ReceiverStatus,
+    ) -> Verdicts {
+        let Self { mut letters, fates, holds, filtered, unknown, returned, .. } = self;
         let (mut results, mut duplicates) = (batch.messages.iter().zip(outcomes), returned);
         let mut decide = |(tag, fate)| match fate {
             Fate::Decided(verdict) => Some((tag, verdict, 0)),

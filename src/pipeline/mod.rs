@@ -1,7 +1,7 @@
 //! One receiver's work: route what has arrived, store it, and only then settle it.
 //!
-//! One load is on its way to the fabric at a time, which keeps the order. The next gathers meanwhile, so batches
-//! grow with the traffic and no timer is needed.
+//! A few loads are on their way to the fabric at a time, so that it works while the next is routed. Further arrivals
+//! gather meanwhile, so batches grow with the traffic and no timer is needed.
 
 mod load;
 mod route;
@@ -10,13 +10,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::{Fuse, FusedFuture};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
 use tokio::sync::mpsc;
 
 use crate::amqp::inbound::{Tag, Verdict};
 use crate::config::{Credit, Qos, Receiver};
-use crate::fabric::{Batch, Context};
+use crate::fabric::{Batch, Context, Publisher};
 use crate::source::{Arrivals, Attachment, Budget};
 use crate::status::ReceiverStatus;
 use load::{Load, Verdicts};
@@ -24,6 +24,8 @@ pub use route::{Routed, Router};
 
 /// How long a missing `accept_after` group goes unreported, since a consumer may be about to make it.
 const GROUP_PATIENCE: Duration = Duration::from_secs(2);
+
+const MOST_LOADS: usize = 6;
 
 pub struct Pipeline {
     pub settings: Receiver,
@@ -47,17 +49,17 @@ impl Pipeline {
         let (context, status, manner) = (self.context.clone(), self.status.clone(), manner(&self.settings));
         let group = self.settings.accept_after.clone().unwrap_or_default();
         let (mut load, mut awaited, mut dropped, mut is_open) = (Load::default(), Awaited::default(), 0, true);
-        let mut storing = std::pin::pin!(Fuse::terminated());
-        while is_open || !load.is_empty() || !storing.is_terminated() {
-            if storing.is_terminated() && !load.is_empty() {
-                storing.set(std::mem::take(&mut load).store(manner.clone(), &context, &status).fuse());
+        let (mut publisher, mut storing) = (Publisher::new(context.fabric.clone()), FuturesOrdered::new());
+        while is_open || !load.is_empty() || !storing.is_empty() {
+            if !load.is_empty() && storing.len() < MOST_LOADS && !publisher.is_retrying() {
+                storing.push_back(std::mem::take(&mut load).store(manner.clone(), &mut publisher, &context, &status));
             }
             let oldest = awaited.deliveries.front().map(|&(seq, _)| seq);
             let passed =
                 async { tokio::time::timeout(GROUP_PATIENCE, context.groups.passed(&group, oldest?)).await.ok() };
             tokio::select! {
                 biased;
-                verdicts = &mut storing => self.settle(verdicts, &mut awaited),
+                Some(verdicts) = storing.next() => self.settle(verdicts, &mut awaited),
                 position = passed, if oldest.is_some() => self.accept_below(position, &mut awaited),
                 arrivals = inbox.recv(), if is_open => {
                     is_open = arrivals.is_some();

@@ -8,9 +8,6 @@ use tokio::sync::mpsc;
 use crate::amqp::inbound::{Delivery, Tag, Verdict};
 use crate::filter::Filter;
 
-/// What the gateway as a whole may hold of deliveries that are not yet stored.
-const BUDGET: usize = 48 << 20;
-
 /// What a delivery costs beyond its bytes, on its way to the fabric.
 const OVERHEAD: usize = 256;
 
@@ -45,8 +42,11 @@ impl Attachment {
 }
 
 /// Bounds memory in bytes, where credit bounds it only in messages. Clones share it.
-#[derive(Clone, Default)]
-pub struct Budget(Arc<AtomicUsize>);
+#[derive(Clone)]
+pub struct Budget {
+    spent: Arc<AtomicUsize>,
+    bytes: usize,
+}
 
 /// Bytes taken from a budget, until it is dropped.
 pub struct Hold {
@@ -57,25 +57,25 @@ pub struct Hold {
 }
 
 impl Budget {
-    pub fn is_spent(&self) -> bool {
-        self.0.load(Relaxed) > BUDGET
+    pub fn of(bytes: usize) -> Self {
+        Self { spent: Arc::default(), bytes }
     }
 
-    pub(super) fn is_untouched(&self) -> bool {
-        self.0.load(Relaxed) == 0
+    pub fn is_spent(&self) -> bool {
+        self.spent.load(Relaxed) > self.bytes
     }
 
     /// Takes what these deliveries cost, even if that overspends it.
     pub fn hold(&self, deliveries: &[Delivery]) -> Hold {
         let bytes = deliveries.iter().map(|delivery| delivery.payload.len() + OVERHEAD).sum();
-        self.0.fetch_add(bytes, Relaxed);
+        self.spent.fetch_add(bytes, Relaxed);
         Hold { bytes, budget: self.clone(), owner: None }
     }
 }
 
 impl Hold {
     pub(super) fn owned_by(mut self, share: &Budget, notes: &mpsc::UnboundedSender<Note>) -> Self {
-        share.0.fetch_add(self.bytes, Relaxed);
+        share.spent.fetch_add(self.bytes, Relaxed);
         self.owner = Some((share.clone(), notes.clone()));
         self
     }
@@ -83,9 +83,9 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.budget.0.fetch_sub(self.bytes, Relaxed);
+        self.budget.spent.fetch_sub(self.bytes, Relaxed);
         if let Some((share, notes)) = &self.owner {
-            share.0.fetch_sub(self.bytes, Relaxed);
+            share.spent.fetch_sub(self.bytes, Relaxed);
             _ = notes.send(Note::Freed);
         }
     }

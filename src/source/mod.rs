@@ -46,7 +46,7 @@ struct Shared {
     status: Arc<ConnectionStatus>,
     recorder: Recorder,
     budget: Budget,
-    /// How much of the budget this connection holds.
+    /// What this connection holds of the budget. It counts as spent while there is any.
     share: Budget,
     notes: mpsc::UnboundedSender<arrivals::Note>,
     start_pipeline: StartPipeline,
@@ -63,7 +63,7 @@ impl Source {
     pub async fn run(self, memory: &dyn Memory, stop: CancellationToken) {
         let Self { settings, receivers, record, status, budget, start_pipeline } = self;
         let (key, commands, (sender, notes)) = (key(&settings.name), status.take_commands(), mpsc::unbounded_channel());
-        let (recorder, share) = (Recorder::new(record), Budget::default());
+        let (recorder, share) = (Recorder::new(record), Budget::of(0));
         let shared = &Shared { settings, status, recorder, budget, share, notes: sender, start_pipeline, stop };
         let mut supervisor = supervisor::Supervisor {
             shared,

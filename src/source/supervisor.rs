@@ -181,7 +181,7 @@ impl Supervisor<'_> {
             }
             wake_at.filter(|&time| time != timer.deadline()).inspect(|&time| timer.as_mut().reset(time));
             // With the fabric behind, TCP holds the server back. A connection that holds nothing is not the cause.
-            let is_listening = !shared.budget.is_spent() || shared.share.is_untouched();
+            let is_listening = !(shared.budget.is_spent() && shared.share.is_spent());
             let (links, mut now) = (&mut self.links, None);
             let on_frame = |frame: Frame, out: &mut Vec<u8>| match closing(&frame) {
                 Some(close) => {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use serde_json::json;
@@ -13,6 +14,7 @@ use tapline::message::{Id, Message, Origin, Sections, compose, now};
 use crate::rig::*;
 
 on_both_fabrics!(
+    batches_on_their_way_together_keep_their_order_through_a_full_fabric,
     messages_are_numbered_in_order_from_one,
     a_message_reads_back_as_it_was_given,
     an_id_is_stored_once_even_across_a_restart,
@@ -172,4 +174,19 @@ async fn dead_letters_are_listed_until_retried(keys: &str) {
     }
     rig.dead.tidy().await.unwrap();
     assert_eq!(rig.dead.list().try_collect::<Vec<_>>().await.unwrap().len(), 0);
+}
+
+async fn batches_on_their_way_together_keep_their_order_through_a_full_fabric(keys: &str) {
+    let (rig, definition) = (Rig::working(&format!("{keys}max_size = '256KiB'")).await, group("slow", ">"));
+    rig.groups.define(&definition).await.unwrap();
+    let mut publisher = tapline::fabric::Publisher::new(rig.fabric.clone());
+    let starts = futures_util::stream::iter((0..3000).step_by(30));
+    let publish = starts.map(|start| publisher.publish(batch(events(start..start + 30)))).buffered(6).concat();
+    let consume = async {
+        rig.faulty("is full").await;
+        work(&mut rig.join(&definition, 40).await, 3000, Some(tapline::fabric::group::Settlement::Ack)).await
+    };
+    let (outcomes, deliveries) = tokio::join!(soon("the batches", publish), consume);
+    assert_eq!(outcomes, Vec::from_iter((1..=3000).map(Outcome::Stored)));
+    assert_eq!(indexes(&deliveries), Vec::from_iter(0..3000));
 }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use rusqlite::{Connection, params};
 
-use super::{Batch, Embedded, Job};
+use super::{Batch, Embedded, Fabric, Job};
 use crate::store::{Entry, Memory, Unavailable};
 
 #[derive(Default)]
@@ -98,6 +98,6 @@ impl Memory for Embedded {
     }
 
     async fn sync(&self) -> Result<(), Unavailable> {
-        self.write(Batch::of(Vec::new())).await.map(drop)
+        self.lane().publish(Batch::of(Vec::new())).await.map(drop)
     }
 }

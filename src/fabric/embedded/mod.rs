@@ -12,13 +12,15 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::Context;
 use async_trait::async_trait;
-use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::{Semaphore, oneshot, watch};
+use tokio_util::sync::CancellationToken;
 
-use super::{Batch, Fabric, Outcome, Page, Pages, Span, Unavailable};
+use super::{Batch, Fabric, Lane, Page, Pages, Published, Span, Unavailable};
 use crate::config::{self, Config};
 use crate::store::{Memory, sqlite};
 
@@ -33,11 +35,21 @@ pub struct Embedded {
     jobs: mpsc::Sender<Job>,
 }
 
-type Published = Result<Vec<Outcome>, Unavailable>;
-type Reply = oneshot::Sender<Published>;
+/// The writer's queue keeps the order.
+struct Queue {
+    jobs: mpsc::Sender<Job>,
+    broken: CancellationToken,
+}
+
+struct Publish {
+    batch: Arc<Batch>,
+    /// Its lane's.
+    broken: CancellationToken,
+    reply: oneshot::Sender<Published>,
+}
 
 enum Job {
-    Publish(Arc<Batch>, Reply),
+    Publish(Publish),
     /// The memory or the settings have changed.
     Wake,
     Close(oneshot::Sender<()>),
@@ -76,11 +88,17 @@ impl Embedded {
         std::thread::Builder::new().name("fabric".into()).spawn(move || writer.run(inbox))?;
         Ok(Self { shared, jobs })
     }
+}
 
-    async fn write(&self, batch: Arc<Batch>) -> Result<Vec<Outcome>, Unavailable> {
+impl Lane for Queue {
+    fn publish(&mut self, batch: Arc<Batch>) -> BoxFuture<'static, Published> {
         let (reply, result) = oneshot::channel();
-        _ = self.jobs.send(Job::Publish(batch, reply));
-        result.await.unwrap_or_else(|_| Err(Unavailable::because("the fabric has closed")))
+        _ = self.jobs.send(Job::Publish(Publish { batch, broken: self.broken.clone(), reply }));
+        result.map(|result| result.unwrap_or_else(|_| Err(Unavailable::because("the fabric has closed")))).boxed()
+    }
+
+    fn is_broken(&self) -> bool {
+        self.broken.is_cancelled()
     }
 }
 
@@ -133,8 +151,8 @@ impl Shared {
 
 #[async_trait]
 impl Fabric for Embedded {
-    async fn publish(&self, batch: &Arc<Batch>) -> Result<Vec<Outcome>, Unavailable> {
-        self.write(batch.clone()).await
+    fn lane(&self) -> Box<dyn Lane> {
+        Box::new(Queue { jobs: self.jobs.clone(), broken: CancellationToken::new() })
     }
 
     fn read(&self, from: u64) -> Pages {

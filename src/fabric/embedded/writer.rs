@@ -10,9 +10,10 @@ use tokio::sync::oneshot;
 
 use super::log::Log;
 use super::memory::{self, Changes};
-use super::{Job, Published, Reply, Shared};
+use super::{Job, Publish, Shared};
 use crate::config::WhenFull;
-use crate::fabric::{Batch, Unavailable, group};
+use crate::fabric::publisher::held_up;
+use crate::fabric::{Published, Unavailable, group};
 
 /// How often old messages are looked for, and a failing disk is tried again.
 const TICK: Duration = Duration::from_secs(1);
@@ -32,8 +33,6 @@ pub struct Writer {
     failed_at: Option<Instant>,
 }
 
-type Publish = (Arc<Batch>, Reply);
-
 impl Writer {
     pub fn new(db: Connection, log: Log, shared: Arc<Shared>) -> Self {
         // A killed process may have left commits that it never synced, and that will now count as duplicates.
@@ -51,7 +50,8 @@ impl Writer {
             let (mut publishes, mut done) = (Vec::new(), None);
             for job in first.into_iter().chain(jobs.try_iter()) {
                 match job {
-                    Job::Publish(batch, reply) => publishes.push((batch, reply)),
+                    Job::Publish(publish) if publish.broken.is_cancelled() => _ = publish.reply.send(Err(held_up())),
+                    Job::Publish(publish) => publishes.push(publish),
                     Job::Wake => {}
                     Job::Close(reply) => done = Some(reply),
                 }
@@ -78,7 +78,7 @@ impl Writer {
             (values.take_changes(), groups)
         };
         let is_probe = is_tick && self.failed_at.is_some_and(|at| at.elapsed() > 2 * TICK);
-        let is_proof = is_probe || publishes.iter().any(|(batch, _)| !batch.messages.is_empty());
+        let is_proof = is_probe || publishes.iter().any(|publish| !publish.batch.messages.is_empty());
         let work = Work { publishes: &publishes, changes: &changes, groups, is_tick, is_probe };
         let (results, fault) = match self.transact(work) {
             Ok((results, fault)) => {
@@ -101,8 +101,11 @@ impl Writer {
         if let Some(span) = self.log.as_ref().map(Log::span) {
             self.shared.span.send_if_modified(|known| std::mem::replace(known, span) != span);
         }
-        for ((batch, reply), result) in publishes.into_iter().zip(results) {
+        for (Publish { batch, broken, reply }, result) in publishes.into_iter().zip(results) {
             drop(batch);
+            if result.is_err() {
+                broken.cancel();
+            }
             _ = reply.send(result);
         }
     }
@@ -110,7 +113,8 @@ impl Writer {
     /// Each publish's result, and whether the fabric is now full.
     fn transact(&mut self, work: Work) -> rusqlite::Result<(Vec<Published>, Option<Unavailable>)> {
         let mut log = self.log.take().map_or_else(|| Log::load(&self.db), Ok)?;
-        let must_sync = work.publishes.iter().any(|(batch, _)| !batch.skip_sync) || (work.is_tick && self.is_unsynced);
+        let must_sync =
+            work.publishes.iter().any(|publish| !publish.batch.skip_sync) || (work.is_tick && self.is_unsynced);
         if std::mem::replace(&mut self.is_syncing, must_sync) != must_sync {
             self.db.pragma_update(None, "synchronous", if must_sync { "FULL" } else { "NORMAL" })?;
         }
@@ -119,7 +123,7 @@ impl Writer {
         memory::save(&self.db, work.changes)?;
         let mut full = self.retain(&mut log, &work, work.is_tick)?;
         let mut results = Vec::with_capacity(work.publishes.len());
-        for (batch, _) in work.publishes {
+        for Publish { batch, .. } in work.publishes {
             results.push(match &full {
                 Some(fault) if !batch.messages.is_empty() => Err(fault.clone()),
                 _ => Ok(log.append(&self.db, batch)?),

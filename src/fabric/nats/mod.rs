@@ -2,6 +2,7 @@
 
 mod bucket;
 mod consumer;
+mod lane;
 mod leases;
 mod link;
 mod publish;
@@ -24,11 +25,11 @@ use anyhow::Context;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::{Batch, Fabric, Lease, Outcome, Pages, Span, Unavailable};
+use super::{Fabric, Lane, Lease, Pages, Span, Unavailable};
 use crate::config::Config;
 use crate::store::Memory;
 use bucket::Bucket;
@@ -77,6 +78,8 @@ struct Shared {
     faults: Mutex<[Option<Unavailable>; 4]>,
     fault: watch::Sender<Option<Unavailable>>,
     unfinished: Mutex<Vec<publish::Unfinished>>,
+    /// A permit for each message that may be sent and not yet confirmed.
+    in_flight: Semaphore,
     room: Mutex<retention::Room>,
     /// Above every sequence number that this gateway has seen.
     seen_next: AtomicU64,
@@ -105,6 +108,7 @@ impl Nats {
             faults: Mutex::new([unknown.clone(), unknown.clone(), None, None]),
             fault: watch::Sender::new(unknown.clone()),
             unfinished: Mutex::default(),
+            in_flight: Semaphore::new(publish::MOST_IN_FLIGHT),
             room: Mutex::default(),
             seen_next: AtomicU64::new(0),
             seen_first: AtomicU64::new(0),
@@ -176,8 +180,8 @@ impl Shared {
 
 #[async_trait]
 impl Fabric for Nats {
-    async fn publish(&self, batch: &Arc<Batch>) -> Result<Vec<Outcome>, Unavailable> {
-        self.shared.publish(batch).await
+    fn lane(&self) -> Box<dyn Lane> {
+        Box::new(lane::Lane::new(self.shared.clone()))
     }
 
     fn read(&self, from: u64) -> Pages {

@@ -7,14 +7,19 @@ use async_nats::{StatusCode, Subject};
 use futures_util::{FutureExt, StreamExt};
 use serde::Deserialize;
 
+use super::lane::Turn;
 use super::record::{Encoder, Record};
 use super::session::{Inbox, PATIENCE, Refusal, broken, code, unheard};
 use super::stream::{check_subject, subject_for};
 use super::{Shared, Source, View};
-use crate::fabric::{Batch, Outcome, Unavailable};
+use crate::fabric::{Batch, Outcome, Published, Unavailable};
 
-const MOST_IN_FLIGHT: usize = 2048;
-const MOST_BYTES_IN_FLIGHT: u64 = 4 << 20;
+/// For the whole gateway. From 2.11 a stream may drop what is beyond a queue of 10,000, and take what comes later.
+pub const MOST_IN_FLIGHT: usize = 4096;
+
+/// A larger batch goes in several flights.
+const LARGEST_FLIGHT: usize = 1024;
+const LARGEST_FLIGHT_BYTES: u64 = 4 << 20;
 
 /// What a stream counts for a message, beside its subject, headers and payload.
 const STORAGE_OVERHEAD: u64 = 34;
@@ -38,12 +43,12 @@ struct Confirmation<'a> {
 }
 
 impl Shared {
-    pub(super) async fn publish(&self, batch: &Arc<Batch>) -> Result<Vec<Outcome>, Unavailable> {
+    pub(super) async fn publish(&self, batch: &Arc<Batch>, turn: Turn) -> Published {
         let is_this = |unfinished: &Unfinished| std::ptr::eq(unfinished.batch.as_ptr(), Arc::as_ptr(batch));
         let earlier = self.unfinished.lock().iter().find(|known| is_this(known)).map(|known| known.outcomes.clone());
         let is_retry = earlier.is_some();
         let mut outcomes = earlier.unwrap_or_else(|| vec![None; batch.messages.len()]);
-        let result = self.attempt(batch, &mut outcomes).await;
+        let result = self.attempt(batch, &mut outcomes, turn).await;
         if is_retry || result.is_err() {
             let mut unfinished = self.unfinished.lock();
             unfinished.retain(|known| !is_this(known));
@@ -63,11 +68,15 @@ impl Shared {
         self.report(Source::Publish, unfinished.last().map(|known| known.reason.clone()));
     }
 
-    async fn attempt(&self, batch: &Batch, outcomes: &mut [Option<Outcome>]) -> Result<(), Unavailable> {
+    async fn attempt(&self, batch: &Batch, outcomes: &mut [Option<Outcome>], turn: Turn) -> Result<(), Unavailable> {
         if outcomes.is_empty() {
             return Ok(());
         }
+        let _permits = self.in_flight.acquire_many(outcomes.len().min(LARGEST_FLIGHT) as u32).await;
         let view = self.view().await?;
+        if turn.after.is_some_and(|session| session.is_lost()) {
+            return Err(broken(""));
+        }
         let capacity = view.stream.capacity(&self.settings().fabric);
         let largest =
             view.stream.limit("max_msg_size").unwrap_or(u64::MAX).min(view.session.client.max_payload() as u64);
@@ -96,10 +105,11 @@ impl Shared {
             }
             flight.bytes += size;
             flight.send(index, subject, record).await?;
-            if flight.sent.len() == MOST_IN_FLIGHT || flight.bytes >= MOST_BYTES_IN_FLIGHT {
+            if flight.sent.len() == LARGEST_FLIGHT || flight.bytes >= LARGEST_FLIGHT_BYTES {
                 flight.land(outcomes).await?;
             }
         }
+        _ = turn.sent.send(view.session.clone());
         flight.land(outcomes).await?;
         drop(flight);
         view.session.recycle(inbox);

@@ -29,7 +29,7 @@ pub struct Parts {
 
 impl Parts {
     pub fn new(context: Context, channels: Arc<Channels>) -> Self {
-        let runner = Runner { context, budget: Default::default(), best_effort_budget: Default::default() };
+        let runner = Runner::new(context);
         let (connections, receivers, outputs, preparing) = Default::default();
         TaskTracker::close(&preparing);
         Self { runner, channels, connections, receivers, outputs, preparing, orphan_search: None }
