@@ -1,7 +1,7 @@
 // The processes under test, on loopback and in scratch folders. They end with this one. Linux only, for /proc.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, readFileSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { chmodSync, mkdtempSync, readFileSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -9,10 +9,12 @@ import { setTimeout as sleep } from 'node:timers/promises';
 export const BINARY = resolve(process.env.TAPLINE_BIN ?? 'target/release/tapline');
 
 const root = mkdtempSync(join(tmpdir(), 'tapline-bench-'));
+// OpenSearch runs as another user.
+chmodSync(root, 0o711);
 /** @type {Set<Process>} */
 const running = new Set();
 process.on('exit', () => {
-  for (const { child } of running) child.kill('SIGKILL');
+  for (const started of running) started.stop('SIGKILL');
   rmSync(root, { recursive: true, force: true, maxRetries: 3 });
 });
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
@@ -39,15 +41,15 @@ export class Process {
 
   /** @param {string} command @param {string[]} args @param {string} [cwd] */
   constructor(command, args, cwd) {
-    this.child = spawn(command, args, { cwd, stdio: ['ignore', 'pipe', 'pipe'] });
+    this.child = spawn(command, args, { cwd, detached: true, stdio: ['ignore', 'pipe', 'pipe'] });
     for (const output of [this.child.stdout, this.child.stderr]) output.on('data', (text) => (this.said += text));
     running.add(this);
     this.exit = once(this.child, 'close').finally(() => running.delete(this));
   }
 
-  /** @param {NodeJS.Signals} signal */
+  /** Signals it and all that it has started. @param {NodeJS.Signals} signal */
   stop(signal = 'SIGTERM') {
-    this.child.kill(signal);
+    if (this.child.pid && this.child.exitCode === null) process.kill(-this.child.pid, signal);
     return this.exit;
   }
 
@@ -59,13 +61,6 @@ export class Process {
   get peakMegabytes() {
     return Number(readFileSync(`/proc/${this.child.pid}/status`, 'utf8').match(/VmHWM:\s*(\d+)/)?.[1]) / 1024;
   }
-}
-
-/** Starts nats-server, and returns its port. */
-export async function nats() {
-  const server = new Process('nats-server', ['-js', '-sd', scratch(), '-a', '127.0.0.1', '-p', '-1']);
-  await until('nats-server', () => server.said.includes('Server is ready'));
-  return Number(server.said.match(/client connections on 127.0.0.1:(\d+)/)?.[1]);
 }
 
 export class Gateway extends Process {
@@ -85,7 +80,7 @@ export class Gateway extends Process {
     await until('the gateway', () => gateway.said.includes('started') || gateway.child.exitCode !== null);
     if (gateway.child.exitCode !== null) throw new Error(gateway.said);
     [gateway.address, gateway.token] = ['address', 'admin.token'].map((name) => readFileSync(join(dir, 'tapline-data', name), 'utf8').trim());
-    await until('readiness', async () => (await gateway.get('/readyz?scope=all')).ok);
+    await until('readiness', async () => (await gateway.request('/readyz?scope=all')).ok);
     return gateway;
   }
 
@@ -93,9 +88,21 @@ export class Gateway extends Process {
     return { authorization: `Bearer ${this.token}` };
   }
 
-  /** @param {string} path */
-  get(path) {
-    return fetch(`http://${this.address}${path}`, { headers: this.headers });
+  /** @param {string} path @param {RequestInit} [options] */
+  request(path, options) {
+    return fetch(`http://${this.address}${path}`, { headers: this.headers, ...options });
+  }
+
+  /** @param {string} path @param {RequestInit} [options] */
+  async json(path, options) {
+    const reply = await this.request(path, options);
+    if (!reply.ok) throw new Error(`${path}: ${await reply.text()}`);
+    return reply.json();
+  }
+
+  /** Waits until its groups have acknowledged everything. */
+  caughtUp() {
+    return until('no lag', async () => (await this.json('/api/groups')).every((/** @type {{ lag: number }} */ group) => group.lag === 0));
   }
 
   /** Starts a shell line in which `tapline` is the binary. @param {string} line */
