@@ -11,9 +11,11 @@
 //! | [`pipeline`], [`output`], [`channel`] | filter, route, publish and settle; the fabric's two kinds of consumer |
 //! | [`source`], [`fabric`] | keeps connections and links up; the log, its readers and its groups |
 //! | [`amqp`], [`store`], [`status`], [`logging`] | the protocol; files; state that the parts share; logs |
+//! | [`tls`] | TLS as a client |
 //! | [`config`] | typed and validated settings |
+//! | [`template`] | the text and the names that outputs make of a message |
 //! | [`filter`], [`topic`] | pure logic |
-//! | [`message`], [`backoff`], [`throttle`] | pure logic |
+//! | [`message`], [`backoff`], [`throttle`], [`secret`] | pure logic; passwords and tokens |
 
 pub mod amqp;
 pub mod backoff;
@@ -28,9 +30,12 @@ pub mod logging;
 pub mod message;
 pub mod output;
 pub mod pipeline;
+pub mod secret;
 pub mod server;
 pub mod source;
 pub mod status;
 pub mod store;
+pub mod template;
 pub mod throttle;
+pub mod tls;
 pub mod topic;

@@ -2,7 +2,6 @@
 
 use std::io;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt, TryStreamExt};
 use serde::Serialize;
@@ -13,12 +12,14 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message};
 use tokio_util::codec::{BytesCodec, Framed};
 
+use super::Broken;
 use super::frame::{self, AMQP_HEADER, Frame, SASL_HEADER, Sasl};
 use super::transport::Transport;
 use super::types::performatives::{Open, Performative};
 use super::types::sasl::{SaslCode, SaslInit};
-use super::{Broken, tls};
-use crate::config::{Auth, Connection, Endpoint, Secret};
+use crate::config::{Auth, Connection, Endpoint};
+use crate::secret::Login;
+use crate::tls;
 
 pub const SUBPROTOCOLS: [&str; 3] = ["amqp", "AMQPWSB10", "binary"];
 
@@ -40,7 +41,7 @@ pub enum Step {
 pub enum Failure {
     /// The server said no to the password. Another try could lock the account.
     Refused,
-    /// The server hung up on the password, which may mean the same.
+    /// The server hung up on the password, or failed over it, which may mean the same.
     Unanswered,
     Other,
 }
@@ -60,37 +61,6 @@ pub struct Dialled {
     pub peer: Open,
     /// The server's certificate, in DER.
     pub certificate: Option<Vec<u8>>,
-}
-
-#[derive(Clone, PartialEq)]
-pub struct Login {
-    pub username: String,
-    pub password: Secret,
-}
-
-impl Login {
-    /// The connection's login as it is now.
-    pub fn read(settings: &Connection) -> Result<Option<Self>, String> {
-        let read = |login: &crate::config::Credentials| {
-            Ok(Self { username: login.username.clone(), password: login.secret.read()? })
-        };
-        settings.login.as_ref().map(read).transpose()
-    }
-
-    fn basic(&self) -> String {
-        BASE64_STANDARD.encode(format!("{}:{}", self.username, self.password.expose()))
-    }
-
-    /// A peer's words, without the password if it has quoted it back.
-    pub fn scrub(&self, text: &str) -> String {
-        let (password, plain) = (self.password.expose(), format!("\0{}\0{}", self.username, self.password.expose()));
-        let forms = [self.basic(), BASE64_STANDARD.encode(plain), BASE64_STANDARD.encode(password), password.into()];
-        // A password that is very short, or part of the name, would also match other words and so give itself away.
-        forms
-            .iter()
-            .filter(|form| form.len() > 3 && !self.username.contains(*form))
-            .fold(text.into(), |text, form| text.replace(form, "[secret]"))
-    }
 }
 
 /// Connects, logs in and opens, within the connection's `connect_timeout`.
@@ -177,7 +147,7 @@ impl Dial<'_> {
         }
         let login = self.login.filter(|_| self.settings.auth != Auth::Sasl);
         if let Some(login) = login {
-            request = request.with_header("Authorization", format!("Basic {}", login.basic()));
+            request = request.with_header("Authorization", login.authorization());
         }
         let limit = Some(MAX_WEBSOCKET_MESSAGE);
         let config =
@@ -246,7 +216,10 @@ impl Dial<'_> {
                 (SaslCode::SysTemp, _) | (_, None) => {
                     Err(format!("SASL {mechanism} ended in {:?}", outcome.code).into())
                 }
-                (_, Some(login)) => Err(refused(login, "SASL PLAIN")),
+                (SaslCode::Auth, Some(login)) => Err(refused(login, "SASL PLAIN")),
+                (code, Some(_)) => {
+                    Err(Stop::Failed(Failure::Unanswered, format!("SASL PLAIN ended in the system error {code:?}")))
+                }
             },
             (Err(Broken::Lost(reason)), Some(_)) => Err(Stop::Failed(Failure::Unanswered, reason)),
             (other, _) => Err(unexpected(other)),

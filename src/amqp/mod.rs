@@ -8,7 +8,6 @@ pub mod frame;
 pub mod inbound;
 pub mod outbound;
 pub mod selector;
-pub mod tls;
 pub mod transport;
 
 pub use fe2o3_amqp::types;

@@ -41,7 +41,7 @@ pub struct Transport {
 }
 
 fn lost(error: io::Error) -> Broken {
-    Broken::Lost(super::tls::explain(&error))
+    Broken::Lost(crate::tls::explain(&error))
 }
 
 impl Transport {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use lz4_flex::block;
+use lz4::block;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -129,11 +129,11 @@ impl Commit {
     pub fn encode(&self) -> Bytes {
         let mut text = Vec::new();
         wire_json::serialize(&mut text, self);
-        block::compress_prepend_size(&[&text[..], b"\n", &self.lines].concat()).into()
+        block::compress(&[&text[..], b"\n", &self.lines].concat(), None, true).unwrap_or_default().into()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Unavailable> {
-        let mut text = block::decompress_size_prepended(bytes).map_err(damaged)?;
+        let mut text = block::decompress(bytes, None).map_err(damaged)?;
         let lines = text.split_off(memchr::memchr(b'\n', &text).map_or(0, |end| end + 1));
         Ok(Self { lines, ..serde_json::from_slice(&text).map_err(damaged)? })
     }

@@ -43,6 +43,9 @@ pub use write::{Condition, Value};
 /// What each channel's topic starts with.
 pub const TOPICS: &str = "tapline.channel.";
 
+/// What the name of each channel's group starts with.
+pub const GROUPS: &str = "channel.";
+
 /// Each costs open files and a cache.
 const MOST_CHANNELS: usize = 100;
 
@@ -61,14 +64,14 @@ pub struct Channels {
 }
 
 impl Channels {
-    pub async fn open(config: &Config, context: Context) -> anyhow::Result<Arc<Self>> {
+    pub fn open(config: &Config, context: Context) -> Arc<Self> {
         // Apart, so that trying a shared fabric never overwrites what the embedded one kept.
         let dir = config.data_dir.join(if context.fabric.is_shared() { "channel-indexes" } else { "channels" });
         let (open, turn, configured, preparing, stop) = Default::default();
         TaskTracker::close(&preparing);
         let channels = Arc::new(Self { context, dir, open, turn, configured, preparing, stop });
         tokio::spawn(channels.stop.clone().run_until_cancelled_owned(channels.clone().keep()));
-        Ok(channels)
+        channels
     }
 
     /// Takes on the file's channels, touching only those that differ. Returns what changed.

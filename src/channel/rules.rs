@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::edit::Edit;
 use super::key::KeyTemplate;
 use super::write::LARGEST_VALUE;
-use super::{Channel, Error, TOPICS};
+use super::{Channel, Error, GROUPS, TOPICS};
 use crate::config::{self, ChannelRule};
 use crate::fabric::group::Definition;
 use crate::fabric::{Context, Deliveries, Follower, Position, Selection};
@@ -39,7 +39,7 @@ type Judged = Result<(Vec<Effect>, u64), Unavailable>;
 
 /// The name of a channel's group, and of its lease.
 pub fn group_name(channel: &str) -> String {
-    format!("channel.{channel}")
+    format!("{GROUPS}{channel}")
 }
 
 /// Stops holding back retention.

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use jiff::Timestamp;
-use lz4_flex::block;
+use lz4::block;
 use rusqlite::types::Type;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use serde_json::value::RawValue;
@@ -88,7 +88,7 @@ impl Table {
     /// Ends the transaction in which `commit`'s changes were put.
     pub fn commit(&mut self, Commit { head, lines, .. }: Commit) -> Stored<()> {
         if !lines.is_empty() {
-            let lines = block::compress_prepend_size(&lines);
+            let lines = block::compress(&lines, None, true).map_err(Unavailable::because)?;
             self.run("INSERT INTO outbox VALUES (?, ?)", params![head.version, lines])?;
         }
         if head.announced != self.head.announced {
@@ -194,7 +194,7 @@ impl Table {
             && let Some(row) = rows.next()?
         {
             last = row.get(0)?;
-            lines.extend(block::decompress_size_prepended(&row.get::<_, Vec<u8>>(1)?).map_err(damaged)?);
+            lines.extend(block::decompress(&row.get::<_, Vec<u8>>(1)?, None).map_err(damaged)?);
         }
         Ok((lines, last))
     }

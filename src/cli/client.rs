@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::utf8_percent_encode;
 use reqwest::header::{self, HeaderMap, HeaderValue};
 use reqwest::{Method, RequestBuilder, Response};
 use tokio_tungstenite::WebSocketStream;
@@ -13,8 +14,10 @@ use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use url::Url;
 
 use super::{Target, Usage, print};
-use crate::config::{Config, Secret, SecretSource, Tls};
+use crate::config::{Config, Tls};
+use crate::secret::{Secret, SecretSource};
 use crate::store::{ADDRESS_FILE, TOKEN_FILE};
+use crate::template::URL_RESERVED;
 
 pub type Socket = WebSocketStream<reqwest::Upgraded>;
 
@@ -70,7 +73,7 @@ impl Client {
         // Plain HTTP verifies nothing, so it need not wait for the system's roots to load.
         let tls = Tls { ca_file, verify: base.scheme() == "https", ..Tls::default() };
         let builder = reqwest::Client::builder()
-            .tls_backend_preconfigured(crate::amqp::tls::client_config(&tls).map_err(Usage)?)
+            .tls_backend_preconfigured(crate::tls::client_config(&tls).map_err(Usage)?)
             .default_headers(HeaderMap::from_iter([(header::AUTHORIZATION, login)]))
             .connect_timeout(Duration::from_secs(10))
             .pool_idle_timeout(Duration::from_secs(5))
@@ -82,7 +85,9 @@ impl Client {
     /// A request for the path that has these segments, each of which stays one segment whatever it holds.
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();
-        _ = url.path_segments_mut().map(|mut segments| _ = segments.pop_if_empty().extend(path));
+        // The library's own way to add segments drops tabs and line breaks.
+        let segments = path.iter().map(|segment| format!("/{}", utf8_percent_encode(segment, URL_RESERVED)));
+        url.set_path(&(self.base.path().trim_end_matches('/').to_owned() + &segments.collect::<String>()));
         self.http.request(method, url)
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, ensure};
 use reqwest::Method;
 
 use super::{Client, Target, print};
-use crate::config::Secret;
+use crate::secret::Secret;
 use crate::server::report::HealthReport;
 
 const PATIENCE: Duration = Duration::from_secs(5);

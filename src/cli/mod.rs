@@ -14,6 +14,7 @@ mod probe;
 mod publish;
 mod replay;
 mod run;
+mod selecting;
 mod setup;
 mod signals;
 mod status;

@@ -66,9 +66,7 @@ async fn send(client: &Client, topic: Option<&str>, lines: bytes::Bytes) -> anyh
     loop {
         let request = client.request(Method::POST, &path).header(header::CONTENT_TYPE, "application/x-ndjson");
         match client.send(request.body(lines.clone())).await {
-            Err(error)
-                if error.downcast_ref().is_some_and(|Refused { error, .. }| error.contains("max_publish_rate")) =>
-            {
+            Err(error) if error.downcast_ref().is_some_and(|refused: &Refused| refused.status == 429) => {
                 tokio::time::sleep(Duration::from_millis(500)).await;
             }
             result => return result.map(drop),

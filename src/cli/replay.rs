@@ -8,26 +8,10 @@ use reqwest::Method;
 
 use super::client::next_lines;
 use super::print::{self, Format};
+use super::selecting::Selecting;
 use super::{Client, signals};
 use crate::fabric::Position;
 use crate::filter::Filter;
-use crate::topic::Pattern;
-
-/// What `sub` and `replay` both take.
-#[derive(clap::Args)]
-pub struct Selecting {
-    /// In a pattern, * is one token and a last > is the rest
-    #[arg(value_name = "PATTERN", required = true)]
-    pub patterns: Vec<Pattern>,
-    /// Where to begin: start, a sequence number, a time, or how long ago, such as 2h
-    #[arg(long, value_name = "X")]
-    pub from: Option<Position>,
-    /// Only messages that pass this filter
-    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
-    pub filter: Option<String>,
-    #[arg(long, value_enum, default_value_t)]
-    pub format: Format,
-}
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,5 +1,6 @@
 //! Reads one table into its type and checks it, going on after each mistake so that all are reported.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-use super::{Secret, SecretSource};
+use super::Credentials;
+use crate::secret::{Secret, SecretSource};
 
 /// Everything that is wrong with a configuration.
 #[derive(Debug, thiserror::Error)]
@@ -76,6 +78,13 @@ impl Check<'_> {
         self.require(!name.is_empty(), "name", "is missing");
         let is_plain = name.len() <= 100 && name.chars().all(|c| c.is_alphanumeric() || "-_.:".contains(c));
         self.require(is_plain, "name", "may have only letters, digits, `-`, `_`, `.` and `:`, 100 at most");
+    }
+
+    /// The `[credentials.NAME]` table that the key `credentials` names, if it names one.
+    pub fn login(&mut self, name: &Option<String>, known: &BTreeMap<String, Credentials>) -> Option<Credentials> {
+        let name = name.as_ref()?;
+        self.reference("credentials", name, "[credentials.NAME] table", known.keys().map(String::as_str));
+        known.get(name).cloned()
     }
 
     /// Checks that `name` is one of the `known` names of this kind of table.

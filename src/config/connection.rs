@@ -10,7 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Check, List, Period, Secret, SecretSource, Tls};
+use super::{Check, List, Period, Tls};
+use crate::secret::{Login, Secret, SecretSource};
 
 /// A user name and its password.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -29,6 +30,10 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    pub fn read(&self) -> Result<Login, String> {
+        Ok(Login { username: self.username.clone(), password: self.secret.read()? })
+    }
+
     pub(super) fn check(&mut self, check: &mut Check) {
         check.require(!self.username.is_empty(), "username", "is missing");
         check.require(!self.username.contains([':', '\0']), "username", "cannot hold a colon");
@@ -139,6 +144,11 @@ impl Connection {
     /// The keys that `url` stands in for.
     pub(super) const ADDRESS_KEYS: [&str; 4] = ["host", "port", "path", "secure"];
 
+    /// Its login as it is now.
+    pub fn read_login(&self) -> Result<Option<Login>, String> {
+        self.login.as_ref().map(Credentials::read).transpose()
+    }
+
     pub(super) fn check(&mut self, check: &mut Check, credentials: &BTreeMap<String, Credentials>) {
         check.name(&self.name);
         check.require(self.name != "gateway", "name", "\"gateway\" is the name of the gateway's own events");
@@ -146,16 +156,9 @@ impl Connection {
         check.require(self.port != Some(0), "port", "cannot be 0");
         self.tls.check(check, "tls");
         self.check_address(check);
-        if let Some(name) = &self.credentials {
-            check.reference("credentials", name, "[credentials.NAME] table", credentials.keys().map(String::as_str));
-            self.login = credentials.get(name).cloned().filter(|_| self.auth != Auth::None);
-        } else {
-            check.require(
-                matches!(self.auth, Auth::Auto | Auth::None),
-                "credentials",
-                "is missing, and `auth` needs it",
-            );
-        }
+        self.login = check.login(&self.credentials, credentials).filter(|_| self.auth != Auth::None);
+        let can_log_in = self.credentials.is_some() || matches!(self.auth, Auth::Auto | Auth::None);
+        check.require(can_log_in, "credentials", "is missing, and `auth` needs it");
         let all = |holds: fn(&Endpoint) -> bool| self.endpoints.iter().all(holds);
         check.require(self.auth != Auth::Basic || all(Endpoint::is_websocket), "auth", "\"basic\" needs a WebSocket");
         check.require(self.tls.fingerprint.is_empty() || all(Endpoint::is_secure), "tls", "has a pin, but TLS is off");

@@ -1,13 +1,13 @@
 //! `[fabric]`.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Check, Credentials, List, Period, Secret, SecretSource, Size, Tls};
+use super::{Check, List, Period, Size, Tls};
+use crate::secret::{Secret, SecretSource};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -112,13 +112,6 @@ impl Fabric {
         let is_one_login = logins.into_iter().filter(|&is_given| is_given).count() <= 1;
         check.require(is_one_login, "credentials", "give only one of credentials, a token and creds_file");
         self.tls.iter_mut().for_each(|tls| tls.check(check, "tls"));
-    }
-
-    /// Checks that `credentials` names one of these.
-    pub fn check_login(&self, check: &mut Check, known: &BTreeMap<String, Credentials>) {
-        if let Some(name) = &self.credentials {
-            check.reference("credentials", name, "[credentials] table", known.keys().map(String::as_str));
-        }
     }
 }
 

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Check, List, Rate, Secret, SecretSource, Size};
+use super::{Check, List, Rate, Size};
+use crate::secret::{Secret, SecretSource};
 use crate::topic::Pattern;
 
 /// The listener for health, the API, the relay, the AMQP endpoint and the status page.

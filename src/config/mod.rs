@@ -9,7 +9,6 @@ mod log;
 pub mod output;
 mod position;
 mod receiver;
-mod secret;
 mod sources;
 mod tls;
 mod values;
@@ -30,7 +29,6 @@ pub use log::{Log, LogFormat};
 pub use output::Output;
 pub use position::Position;
 pub use receiver::{Envelope, ExpiryPolicy, Qos, Receiver};
-pub use secret::{Secret, SecretSource};
 pub use tls::{Tls, read_certificates, read_identity};
 pub use values::{Bandwidth, Credit, Fingerprint, List, Period, Rate, Size};
 
@@ -81,6 +79,7 @@ struct Defaults {
 }
 
 type Table = Map<String, Value>;
+type Overrides = fn(&mut Value, &mut Mistakes);
 
 /// The file, split into tables that are not yet read.
 #[derive(Default, Deserialize)]
@@ -121,7 +120,16 @@ impl TryFrom<Value> for Entries {
 impl Config {
     /// Reads the file and the environment's overrides, and checks everything that can be checked offline.
     pub fn load(file: &Path) -> Result<Self, Mistakes> {
-        let (mut config, mut outline, mut mistakes) = Self::start(file)?;
+        Self::load_with(file, sources::apply_environment)
+    }
+
+    /// As [`Config::load`], for a file that the environment's settings are not meant for.
+    pub fn load_alone(file: &Path) -> Result<Self, Mistakes> {
+        Self::load_with(file, |_, _| {})
+    }
+
+    fn load_with(file: &Path, overrides: Overrides) -> Result<Self, Mistakes> {
+        let (mut config, mut outline, mut mistakes) = Self::start(file, overrides)?;
         config.http.check(&mut mistakes.table("[http]"));
         config.fabric = read(&mut mistakes, "[fabric]", outline.fabric, Fabric::check);
         config.log = read(&mut mistakes, "[log]", outline.log, Log::check);
@@ -130,7 +138,7 @@ impl Config {
             config.credentials.insert(name, credentials);
         }
 
-        config.fabric.check_login(&mut mistakes.table("[fabric]"), &config.credentials);
+        mistakes.table("[fabric]").login(&config.fabric.credentials, &config.credentials);
 
         let mut defaults = [outline.defaults.connection, outline.defaults.receiver].map(Value::Object);
         mistakes.table("[defaults.connection]").read::<Connection>(&mut defaults[0]);
@@ -163,13 +171,13 @@ impl Config {
 
     /// Reads only `data_dir` and `[http]`: what a client needs, which has none of the gateway's secrets.
     pub fn load_address(file: &Path) -> Result<Self, Mistakes> {
-        let (mut config, _, mut mistakes) = Self::start(file)?;
+        let (mut config, _, mut mistakes) = Self::start(file, sources::apply_environment)?;
         let check = mistakes.table("[http]");
         config.http.tls.iter_mut().flat_map(|tls| &mut tls.cert_file).for_each(|path| check.resolve(path));
         mistakes.or(config)
     }
 
-    fn start(file: &Path) -> Result<(Self, Outline, Mistakes), Mistakes> {
+    fn start(file: &Path, overrides: Overrides) -> Result<(Self, Outline, Mistakes), Mistakes> {
         let file = std::path::absolute(file).unwrap_or_else(|_| file.into());
         let mut mistakes = Mistakes::new(&file);
         let mut tree = match sources::read_file(&file) {
@@ -179,7 +187,7 @@ impl Config {
                 return Err(mistakes);
             }
         };
-        sources::apply_environment(&mut tree, &mut mistakes);
+        overrides(&mut tree, &mut mistakes);
         let mut outline: Outline = mistakes.table("").read(&mut tree);
         let mut data_dir = outline.data_dir.take().unwrap_or_else(|| "tapline-data".into());
         mistakes.table("").resolve(&mut data_dir);

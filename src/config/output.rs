@@ -1,10 +1,9 @@
 //! `[[output]]`: the keys that all kinds share. Each kind's own are in a file of its own.
 
 mod amqp;
-mod dated;
 mod elasticsearch;
 mod file;
-mod jinja;
+mod trial;
 mod webhook;
 
 use schemars::JsonSchema;
@@ -12,14 +11,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::check::advice;
-use super::{Check, Config, Credentials, List, Period, Position, Rate, checked};
+use super::{Check, Config, List, Period, Position, Rate, checked};
 use crate::filter::Filter;
 use crate::topic::Pattern;
 pub use amqp::{AmqpFormat, AmqpOutput, Unroutable};
-pub use dated::{Dated, Namer, push_plain};
 pub use elasticsearch::ElasticsearchOutput;
 pub use file::FileOutput;
-pub use jinja::{Extras, Jinja, URL_RESERVED};
 pub use webhook::{BatchFormat, Suppress, WebhookOutput};
 
 /// Delivers topics of the fabric to another system. It takes the keys of its kind too.
@@ -152,13 +149,6 @@ where
         check.mistake(key, format!("is not a known key of this kind of output{}", advice(key, &known)));
     }
     Box::new(checked(check, table, |settings, check| finish(settings, check, config)))
-}
-
-/// The `[credentials.NAME]` table that an output names, if it names one.
-fn login(check: &mut Check, name: &Option<String>, config: &Config) -> Option<Credentials> {
-    let name = name.as_ref()?;
-    check.reference("credentials", name, "[credentials.NAME] table", config.credentials.keys().map(String::as_str));
-    config.credentials.get(name).cloned()
 }
 
 /// An HTTP URL with no login in it. The error leaves the text out, as it may hold a secret.

@@ -18,7 +18,7 @@ pub const CONNECTION: &str = "demo";
 
 pub struct SimulatedCluster(Gateway);
 
-/// Writes a configuration file, and returns what loads it. The environment cannot move its data or its listener.
+/// Writes a configuration file, and returns what loads it. The environment's settings are for real gateways.
 fn scratch_config(
     file: &Path,
     text: &str,
@@ -27,7 +27,7 @@ fn scratch_config(
     std::fs::write(file, text)?;
     let file = file.to_owned();
     Ok(move || {
-        let mut config = Config::load(&file)?;
+        let mut config = Config::load_alone(&file)?;
         config.data_dir = file.with_extension("data");
         config.http.listen = listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
         Ok(config)

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Batch, Fabric, Follower, Outcome, Selection, Unavailable};
-use crate::message::{Id, Message, Origin, now};
+use crate::message::{Id, Message, Origin, Sections, now};
 use crate::store::write_atomically;
 use crate::topic;
 
@@ -29,9 +29,16 @@ pub struct Letter {
     /// The group or output that gave up on it, if it had reached the fabric.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
-    /// Its place in the fabric, if it had one.
+    /// Its place, topic and id in the fabric, if it had them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seq: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message_id: Option<String>,
+    /// The letter's own place in the fabric, if it was read from there.
+    #[serde(skip)]
+    pub own_seq: Option<u64>,
     /// The size of the AMQP message.
     pub size: u64,
     /// Whether `original` is only its start.
@@ -53,6 +60,9 @@ impl Letter {
             origin: origin.clone(),
             group: None,
             seq: None,
+            topic: None,
+            message_id: None,
+            own_seq: None,
             size,
             truncated: (bytes.len() as u64) < size,
             original: BASE64_STANDARD.encode(bytes),
@@ -62,6 +72,19 @@ impl Letter {
     /// The message's bytes, if all were kept.
     pub fn whole(&self) -> Option<Vec<u8>> {
         BASE64_STANDARD.decode(&self.original).ok().filter(|_| !self.truncated)
+    }
+
+    /// The letter that a message on `tapline.dead.>` is.
+    pub fn of(message: &Message) -> Option<Self> {
+        let letter = serde_json::from_str(message.fields().document().body.text()).ok()?;
+        Some(Self { own_seq: Some(message.seq), ..letter })
+    }
+
+    /// The message that a group gave up on, in the letter's place and at its time.
+    pub fn open(self) -> Option<Message> {
+        let amqp = self.whole().filter(|amqp| Sections::checked(amqp).is_ok())?.into();
+        let (seq, id) = (self.own_seq?, self.message_id?.parse().ok()?);
+        Some(Message { seq, id, received_at: self.time, ..Message::new(self.topic?, self.origin.into(), amqp) })
     }
 
     fn json(&self) -> String {
@@ -130,7 +153,7 @@ impl DeadLetters {
             });
             Ok::<_, Unavailable>(pages.try_flatten().try_filter_map(move |delivery| {
                 let key = format!("{STRUCK}{}", delivery.message.id);
-                let letter = serde_json::from_str(delivery.message.fields().document().body.text()).ok();
+                let letter = Letter::of(&delivery.message);
                 std::future::ready(
                     Ok(letter.filter(|_| struck.binary_search_by(|(known, _)| known.cmp(&key)).is_err())),
                 )

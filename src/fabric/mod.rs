@@ -83,6 +83,23 @@ pub struct Lease {
     pub guard: Option<tokio_util::sync::DropGuard>,
 }
 
+impl Lease {
+    /// Runs `work` to its end, and then gives the lease up. Its token fires at `stop`, or when the lease is revoked.
+    pub async fn run<F: Future<Output = ()>>(
+        self,
+        stop: &CancellationToken,
+        work: impl FnOnce(CancellationToken) -> F,
+    ) {
+        let end = stop.child_token();
+        let watch = async {
+            self.revoked.cancelled().await;
+            end.cancel();
+            std::future::pending().await
+        };
+        tokio::select! { biased; () = watch => {}, () = work(end.clone()) => {} }
+    }
+}
+
 #[async_trait]
 pub trait Fabric: Send + Sync {
     /// A new way into the log. It is cheap.

@@ -19,7 +19,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::thread;
 
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 pub use error::Error;
 pub use watch::NameWatch;
@@ -49,14 +49,12 @@ pub enum Verdict {
 }
 
 /// An expression in the whole language.
-#[derive(Clone, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, SerializeDisplay, DeserializeFromStr, schemars::JsonSchema)]
 #[schemars(with = "String", inline)]
 pub struct Filter(Arc<Program>);
 
 /// An expression in plain JMS, which a server can apply too.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr, schemars::JsonSchema)]
 #[schemars(with = "String", inline)]
 pub struct Selector(Filter);
 
@@ -146,33 +144,5 @@ impl fmt::Display for Filter {
 impl fmt::Display for Selector {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(formatter)
-    }
-}
-
-impl TryFrom<String> for Filter {
-    type Error = Error;
-
-    fn try_from(source: String) -> Result<Self, Error> {
-        source.parse()
-    }
-}
-
-impl From<Filter> for String {
-    fn from(filter: Filter) -> Self {
-        filter.to_string()
-    }
-}
-
-impl TryFrom<String> for Selector {
-    type Error = Error;
-
-    fn try_from(source: String) -> Result<Self, Error> {
-        source.parse()
-    }
-}
-
-impl From<Selector> for String {
-    fn from(selector: Selector) -> Self {
-        selector.to_string()
     }
 }

@@ -10,10 +10,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::config::{Connection, Receiver};
-use crate::fabric::{Context, patiently};
+use crate::fabric::{Context, Lease, patiently};
 use crate::pipeline::{Pipeline, Router};
 use crate::source::{self, Budget, Source};
-use crate::status::{ConnectionState, ReceiverState, ReceiverStatus};
+use crate::status::{ConnectionState, ConnectionStatus, ReceiverState, ReceiverStatus};
 
 /// How long pipelines have, after their links have gone, to store what they hold.
 const LAST_WRITES: Duration = Duration::from_secs(1);
@@ -43,63 +43,58 @@ impl Runner {
     }
 
     pub async fn run(self, settings: Connection, receivers: watch::Receiver<Vec<Receiver>>, stop: CancellationToken) {
-        let (fabric, key) = (&self.context.fabric, source::key(&settings.name));
         let status = self.context.status.connection(&settings.name);
-        let take_over = async || {
-            // Only a connection that another gateway has is fine without this one.
-            let report_waiting = async {
-                loop {
-                    let is_held = fabric.holders().await.contains_key(&key);
-                    status.set(
-                        if is_held { ConnectionState::Standby } else { ConnectionState::Connecting },
-                        None,
-                        None,
-                    );
-                    tokio::time::sleep(HOLDER_POLL).await;
-                }
-            };
-            let lease = tokio::select! { biased; lease = fabric.lease(&key) => lease, never = report_waiting => never };
-            let recall = patiently(async || Ok((fabric.memory().recall(&key).await?, fabric.identity().await?)));
-            lease.revoked.run_until_cancelled(recall).await.map(|recalled| (lease, recalled))
-        };
-        while let Some(taken) = stop.run_until_cancelled(take_over()).await {
-            let Some((lease, (record, identity))) = taken else { continue };
-            status.set(ConnectionState::Connecting, None, None);
-            let (pipelines, abandon, leave) = (TaskTracker::new(), CancellationToken::new(), stop.child_token());
-            let start_pipeline = self.pipeline_starter(&settings, identity, pipelines.clone(), abandon.clone());
-            let (receivers, record) = (receivers.clone(), record.unwrap_or_default());
-            let source = Source {
-                settings: settings.clone(),
-                receivers,
-                record,
-                status: status.clone(),
-                budget: self.budget.clone(),
-                start_pipeline,
-            };
-            let watch_lease = async {
-                leave.run_until_cancelled(lease.revoked.cancelled()).await;
-                leave.cancel();
-            };
-            let run = async {
-                if AssertUnwindSafe(source.run(fabric.memory(), leave.clone())).catch_unwind().await.is_err() {
-                    status.set(ConnectionState::Retrying, Some(BUG.into()), Some("error"));
-                    leave.run_until_cancelled(tokio::time::sleep(settings.max_reconnect_delay.0)).await;
-                    leave.cancel();
-                }
-            };
-            tokio::join!(run, watch_lease);
-            pipelines.close();
-            _ = tokio::time::timeout(LAST_WRITES, pipelines.wait()).await;
-            abandon.cancel();
+        while let Some(lease) = stop.run_until_cancelled(self.lease(&status)).await {
+            lease.run(&stop, |end| self.serve(&settings, &receivers, &status, end)).await;
             if !stop.is_cancelled() {
                 // What they do now is for the next holder to say.
-                status
-                    .report()
-                    .receivers
-                    .iter()
-                    .for_each(|known| status.receiver(&known.name).set(ReceiverState::Waiting, None));
+                for receiver in status.report().receivers {
+                    status.receiver(&receiver.name).set(ReceiverState::Waiting, None);
+                }
             }
         }
+    }
+
+    async fn lease(&self, status: &ConnectionStatus) -> Lease {
+        let (fabric, key) = (&self.context.fabric, source::key(&status.name));
+        // Only a connection that another gateway has is fine without this one.
+        let report_waiting = async {
+            loop {
+                let is_held = fabric.holders().await.contains_key(&key);
+                status.set(if is_held { ConnectionState::Standby } else { ConnectionState::Connecting }, None, None);
+                tokio::time::sleep(HOLDER_POLL).await;
+            }
+        };
+        tokio::select! { biased; lease = fabric.lease(&key) => lease, never = report_waiting => never }
+    }
+
+    async fn serve(
+        &self,
+        settings: &Connection,
+        receivers: &watch::Receiver<Vec<Receiver>>,
+        status: &Arc<ConnectionStatus>,
+        end: CancellationToken,
+    ) {
+        let (fabric, key) = (&self.context.fabric, source::key(&settings.name));
+        let recall = patiently(async || Ok((fabric.memory().recall(&key).await?, fabric.identity().await?)));
+        let Some((record, identity)) = end.run_until_cancelled(recall).await else { return };
+        status.set(ConnectionState::Connecting, None, None);
+        let (pipelines, abandon) = (TaskTracker::new(), CancellationToken::new());
+        let source = Source {
+            settings: settings.clone(),
+            receivers: receivers.clone(),
+            record: record.unwrap_or_default(),
+            status: status.clone(),
+            budget: self.budget.clone(),
+            start_pipeline: self.pipeline_starter(settings, identity, pipelines.clone(), abandon.clone()),
+        };
+        if AssertUnwindSafe(source.run(fabric.memory(), end.clone())).catch_unwind().await.is_err() {
+            status.set(ConnectionState::Retrying, Some(BUG.into()), Some("error"));
+            end.run_until_cancelled(tokio::time::sleep(settings.max_reconnect_delay.0)).await;
+        }
+        pipelines.close();
+        _ = tokio::time::timeout(LAST_WRITES, pipelines.wait()).await;
+        abandon.cancel();
     }
 
     fn pipeline_starter(

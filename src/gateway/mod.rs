@@ -16,8 +16,9 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::channel::Channels;
-use crate::config::{Config, Http, Log, Secret};
+use crate::config::{Config, Http, Log};
 use crate::fabric::Context;
+use crate::secret::Secret;
 use crate::server::{ReloadRequest, Server};
 use crate::status::Status;
 use crate::store::{ADDRESS_FILE, DataDir};
@@ -59,7 +60,7 @@ impl Gateway {
         chores.spawn(events::watch_fabric(context.clone()));
         chores.spawn(async move { groups.keep().await });
 
-        let (channels, (reloads, requests)) = (Channels::open(&config, context.clone()).await?, mpsc::channel(8));
+        let (channels, (reloads, requests)) = (Channels::open(&config, context.clone()), mpsc::channel(8));
         let server = Server::new(context.clone(), channels.clone(), token.clone(), reloads.clone());
         server.apply(config.clone()).map_err(anyhow::Error::msg)?;
         let mut parts = Parts::new(context.clone(), channels);

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use reqwest::header::{HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Method, StatusCode, redirect};
@@ -10,8 +9,8 @@ use tokio::time::{Instant, timeout_at};
 use url::{Host, Url};
 
 use super::destination::{Setback, excerpt};
-use crate::amqp::tls;
-use crate::config::{Credentials, Tls};
+use crate::config::Tls;
+use crate::tls;
 
 /// A longer `Retry-After` counts as this.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
@@ -128,13 +127,8 @@ fn explain(error: &(dyn std::error::Error + 'static)) -> String {
     };
     match io.get_ref().filter(|inner| inner.is::<std::io::Error>()) {
         Some(inner) => explain(inner),
-        None => tls::explain(io).replace("set `secure = false`", "use http://"),
+        None => tls::explain(io),
     }
-}
-
-/// The value of an `Authorization` header, with the password as it is now.
-pub fn basic(login: &Credentials) -> Result<String, String> {
-    Ok(format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", login.username, login.secret.read()?.expose()))))
 }
 
 /// A header's value, marked so that no `Debug` shows it.

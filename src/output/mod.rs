@@ -45,22 +45,18 @@ pub async fn run(settings: Output, context: Context, stop: CancellationToken) {
     courier::COUNTERS.iter().for_each(|counter| part.count(counter, 0));
     // One gateway at a time, which keeps the messages in order.
     let lease_name = format!("output.{}", settings.name);
-    loop {
-        part.gauge("active", 0);
-        let Some(lease) = stop.run_until_cancelled(context.fabric.lease(&lease_name)).await else { return };
+    part.gauge("active", 0);
+    while let Some(lease) = stop.run_until_cancelled(context.fabric.lease(&lease_name)).await {
         part.gauge("active", 1);
-        let end = stop.child_token();
-        let watch = async {
-            tokio::join!(watch_names(&settings, &context), async {
-                lease.revoked.cancelled().await;
-                end.cancel();
-            })
+        let (settings, context, part) = (&settings, &context, &part);
+        let work = |end: CancellationToken| async move {
+            tokio::join!(serve(settings, context, part, &end), end.run_until_cancelled(watch_names(settings, context)));
         };
-        tokio::join!(serve(&settings, &context, &part, &end), end.run_until_cancelled(watch));
-        if stop.is_cancelled() {
-            return;
+        lease.run(&stop, work).await;
+        part.gauge("active", 0);
+        if !stop.is_cancelled() {
+            part.set_fault(None);
         }
-        part.set_fault(None);
     }
 }
 
@@ -84,47 +80,18 @@ fn destination(settings: &Output) -> Box<dyn Destination> {
     }
 }
 
-/// Stays a member of the group until `end`. A group that an operator deletes starts anew, and one that the fabric has
-/// lost goes on from where it was.
+/// Stays a member of the group until `end`. A group that an operator deletes starts anew.
 async fn serve(settings: &Output, context: &Context, part: &Arc<Part>, end: &CancellationToken) {
     // The next batch gathers while one is being sent.
     let terms = Terms { prefetch: (2 * settings.batch()).max(100), ack_timeout: None };
-    let (mut backoff, mut place) = (Backoff::brisk(), None);
-    while let Some(joined) = end.run_until_cancelled(join(settings, context, terms, &mut place)).await {
+    let mut backoff = Backoff::brisk();
+    while let Some(joined) = end.run_until_cancelled(context.groups.join_alone(&definition(settings), terms)).await {
         let served = async { anyhow::Ok(deliver(settings.clone(), part.clone(), joined?, end.child_token()).await?) };
-        let follow = async {
-            while let Some((_, position)) = &mut place {
-                *position = context.groups.passed(&settings.name, *position).await;
-            }
-            std::future::pending().await
-        };
-        if let Err(error) = tokio::select! { result = served => result, never = follow => never } {
+        if let Err(error) = served.await {
             part.set_fault(Some(error.to_string()));
         }
         end.run_until_cancelled(tokio::time::sleep(backoff.fail())).await;
     }
-}
-
-/// `place` is the fabric's identity and the group's position, as last seen. A fabric that loses its groups loses its
-/// identity with them.
-async fn join(
-    settings: &Output,
-    context: &Context,
-    terms: Terms,
-    place: &mut Option<(String, u64)>,
-) -> Result<Member, GroupError> {
-    let (mut definition, identity) = (definition(settings), context.fabric.identity().await?);
-    if let Some((_, position)) = place.as_ref().filter(|(known, _)| *known != identity) {
-        tracing::error!(
-            output = settings.name,
-            position,
-            "the fabric has lost its groups; this one goes on from where it was"
-        );
-        definition.from = Position::Seq(*position);
-    }
-    let member = context.groups.join_alone(&definition, terms).await?;
-    *place = context.groups.position(&settings.name).map(|position| (identity, position)).or(place.take());
-    Ok(member)
 }
 
 /// Runs a courier on a thread of its own. Its encoding then holds up no other part, and the AMQP library's tasks

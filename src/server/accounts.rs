@@ -12,12 +12,16 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::Refusal;
-use crate::config::{Config, Http, Secret, User};
+use crate::config::{Config, Http, User};
 use crate::message::Id;
+use crate::secret::Secret;
 use crate::throttle::Throttle;
 
 /// From one address, for one name: this many wrong passwords at once, and as many again each minute.
 const GUESSES_A_MINUTE: u64 = 10;
+
+/// From one address, as above: names to start guessing at. So one address cannot fill the table, and shut all others out.
+const NAMES_A_MINUTE: u64 = 100;
 const MOST_GUESSERS: usize = 10_000;
 
 pub struct Account {
@@ -50,7 +54,8 @@ pub struct Accounts {
     token: Secret,
     stop: CancellationToken,
     by_name: Mutex<HashMap<String, Arc<Account>>>,
-    guesses: Mutex<HashMap<(IpAddr, Id), Throttle>>,
+    /// What is left for each address and name, and under no name for each address.
+    guesses: Mutex<HashMap<(IpAddr, Option<Id>), Throttle>>,
 }
 
 impl Accounts {
@@ -101,18 +106,42 @@ impl Accounts {
                 (name.as_str(), account.filter(|_| is_right))
             }
         };
-        let (mut guesses, key) = (self.guesses.lock(), (address, Id::of(name.as_bytes())));
+        let (mut guesses, key) = (self.guesses.lock(), (address, Some(Id::of(name.as_bytes()))));
         if guesses.len() >= MOST_GUESSERS {
-            guesses.retain(|_, left| left.available() < GUESSES_A_MINUTE);
+            guesses.retain(|key, left| left.available() < allowance(key.1));
         }
-        let is_crowded = guesses.len() >= MOST_GUESSERS;
+        let is_crowded = guesses.len() >= MOST_GUESSERS
+            || guesses.get_mut(&(address, None)).is_some_and(|left| left.available() == 0);
         if guesses.get_mut(&key).map_or(is_crowded, |left| left.available() == 0) {
             return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many failed logins; wait a minute"));
         }
         account.ok_or_else(|| {
-            let fresh = || Throttle::new(GUESSES_A_MINUTE as f64 / 60.0, Duration::from_secs(60));
-            guesses.entry(key).or_insert_with(fresh).spend(1);
+            for key in (!guesses.contains_key(&key)).then_some((address, None)).into_iter().chain([key]) {
+                let fresh = || Throttle::new(allowance(key.1) as f64 / 60.0, Duration::from_secs(60));
+                guesses.entry(key).or_insert_with(fresh).spend(1);
+            }
             Refusal::new(StatusCode::UNAUTHORIZED, "the token, or the user name and password, is wrong")
         })
+    }
+}
+
+fn allowance(name: Option<Id>) -> u64 {
+    if name.is_some() { GUESSES_A_MINUTE } else { NAMES_A_MINUTE }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_that_invents_names_shuts_no_other_out() {
+        let accounts = Accounts::new(Secret::new("token"), CancellationToken::new());
+        let status = |address: [u8; 4], name: usize| {
+            let proof = Proof::Password(name.to_string(), Secret::new("guess"));
+            accounts.log_in(address.into(), &proof).err().unwrap().status
+        };
+        let refused = (0..2 * MOST_GUESSERS).filter(|&name| status([10, 0, 0, 1], name) == 429).count();
+        assert!(refused > MOST_GUESSERS);
+        assert_eq!(status([10, 0, 0, 2], 0), 401);
     }
 }

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Caller, Refusal, Server};
+use super::{Caller, Params, Refusal, Server};
 use crate::channel::{Channel, Error, Query};
 use crate::config::Access;
 
@@ -82,8 +82,7 @@ impl Asked {
     }
 
     fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
-        let query = axum::extract::Query::try_from_uri(&self.uri);
-        query.map(|query| query.0).map_err(|error| Refusal::invalid(error.body_text()))
+        Params::of(&self.uri).map(|params| params.0)
     }
 
     async fn body(&self, request: Request) -> Result<bytes::Bytes, Refusal> {

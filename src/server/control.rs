@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Admin, Caller, Refusal, Server};
+use super::{Admin, Caller, Params, Refusal, Server};
 use crate::fabric::group::GroupReport;
 use crate::source;
 use crate::status::{ConnectionAction, ReceiverAction, Request};
@@ -38,9 +37,8 @@ async fn receiver(
     State(server): State<Arc<Server>>,
     Admin(caller): Admin,
     Path((name, verb)): Path<(String, String)>,
-    query: Result<Query<ReceiverQuery>, QueryRejection>,
+    Params(query): Params<ReceiverQuery>,
 ) -> Reply {
-    let Query(query) = query.map_err(Refusal::invalid)?;
     let action = query.amount.map_or(json!(verb), |amount| json!({ &verb: amount }));
     let action = ReceiverAction::deserialize(action).map_err(|_| {
         Refusal::invalid("the actions are pause, resume, drain, detach, attach, close, and credit?amount=N")
@@ -127,8 +125,7 @@ struct LogQuery {
     level: String,
 }
 
-async fn log(Admin(caller): Admin, query: Result<Query<LogQuery>, QueryRejection>) -> Reply {
-    let Query(LogQuery { level }) = query.map_err(Refusal::invalid)?;
+async fn log(Admin(caller): Admin, Params(LogQuery { level }): Params<LogQuery>) -> Reply {
     caller.audit(&format!("set the log level to {level}"));
     crate::logging::set_levels(&level).map_err(Refusal::invalid)?;
     Ok(Json(json!({ "done": [format!("log level: {level}")] })))

@@ -35,7 +35,7 @@ pub fn acceptor(http: &Http) -> Result<Option<TlsAcceptor>, String> {
     let Some((cert, key)) = http.tls.as_ref().and_then(|tls| tls.cert_file.as_ref().zip(tls.key_file.as_ref())) else {
         return Ok(None);
     };
-    let builder = rustls::ServerConfig::builder_with_provider(crate::amqp::tls::CRYPTO.clone());
+    let builder = rustls::ServerConfig::builder_with_provider(crate::tls::CRYPTO.clone());
     let builder =
         builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?.with_no_client_auth();
     Ok(Some(Arc::new(builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(read_identity(cert, key)?)))).into()))

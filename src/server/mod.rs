@@ -9,11 +9,13 @@ mod endpoint;
 mod listener;
 mod metrics;
 mod page;
+mod params;
 mod publish;
 mod refusal;
 mod relay;
 mod replay;
 pub mod report;
+mod stream;
 mod subscription;
 
 use std::sync::Arc;
@@ -31,9 +33,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::channel::Channels;
-use crate::config::{Config, Secret};
+use crate::config::Config;
 use crate::fabric::Context;
+use crate::secret::Secret;
 use caller::{Admin, Caller};
+use params::Params;
 use refusal::Refusal;
 
 /// How long consumers have to leave their groups when the gateway stops.

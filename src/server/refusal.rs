@@ -27,6 +27,11 @@ impl Refusal {
         Self::new(StatusCode::NOT_FOUND, reason)
     }
 
+    /// For what a user had open.
+    pub fn ended() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the gateway is stopping, or this user has changed")
+    }
+
     pub fn conflict(reason: impl ToString) -> Self {
         Self::new(StatusCode::CONFLICT, reason)
     }

@@ -1,14 +1,12 @@
 //! `GET /api/replay`: stored messages as JSON lines, at the pace that the client reads them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::body::Body;
 use axum::extract::{RawQuery, State};
-use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use futures_util::stream::{self, Stream, StreamExt};
+use futures_util::stream;
 
+use super::stream::json_lines;
 use super::subscription::{Subscription, Wanted};
 use super::{Caller, Refusal, Server};
 use crate::fabric::Position;
@@ -34,8 +32,7 @@ pub async fn replay(
     let warning = subscription.warning.clone().map(|warning| [("tapline-warning", warning)]);
     let chunks = stream::try_unfold((subscription, caller), async |(mut subscription, caller)| {
         let next = caller.account.ended.run_until_cancelled(subscription.next()).await;
-        let ended = || Refusal::conflict("the gateway is stopping, or this user has changed");
-        let Some(deliveries) = next.ok_or_else(ended)?? else { return Ok(None) };
+        let Some(deliveries) = next.ok_or_else(Refusal::ended)?? else { return Ok(None) };
         let mut lines =
             Vec::with_capacity(deliveries.list.iter().map(|delivery| delivery.message.amqp.len() + 400).sum());
         for delivery in &deliveries.list {
@@ -45,22 +42,4 @@ pub async fn replay(
         Ok(Some((lines, (subscription, caller))))
     });
     Ok((range, warning, json_lines(chunks)).into_response())
-}
-
-/// A streamed reply. After an error its last line is `{"error": …}`, and it is cut off so that no client takes it
-/// for whole.
-pub fn json_lines(chunks: impl Stream<Item = Result<Vec<u8>, Refusal>> + Send + 'static) -> Response {
-    let chunks = chunks.flat_map(|chunk| {
-        let (bytes, error) = match chunk {
-            Ok(bytes) => (bytes, None),
-            Err(error) => (format!("{}\n", serde_json::json!({ "error": error.reason })).into_bytes(), Some(error)),
-        };
-        // The pause lets the last line out first.
-        let cut = stream::iter(error).then(async |error| {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            Err(error)
-        });
-        stream::iter([Ok(bytes)]).chain(cut)
-    });
-    ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(chunks)).into_response()
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use super::{Admin, Server};
+use super::{Admin, Params, Server};
 use crate::fabric::Span;
 use crate::fabric::group::GroupReport;
 use crate::status::{ConnectionReport, Health, PartReport, label};
@@ -107,7 +107,7 @@ pub(super) struct Readiness {
 
 pub(super) async fn readyz(
     State(server): State<Arc<Server>>,
-    Query(query): Query<Readiness>,
+    Params(query): Params<Readiness>,
 ) -> (StatusCode, Json<HealthReport>) {
     let connections = server.connections();
     let health = server.health(&connections);

@@ -92,6 +92,12 @@ impl Subscription {
         if wanted.until.is_some() {
             return Err(Refusal::invalid("a group has no `until`"));
         }
+        if name.starts_with(channel::GROUPS) {
+            return Err(Refusal::invalid(format!(
+                "names that start with {:?} are for channels' groups",
+                channel::GROUPS
+            )));
+        }
         // Events wait for such a group from before it exists, and starting after them would accept them unseen.
         let is_awaited = server.config().receivers.iter().any(|receiver| receiver.accept_after.as_ref() == Some(&name));
         let from = if is_awaited { wanted.from.unwrap_or(Position::Start) } else { from };
@@ -113,6 +119,10 @@ impl Subscription {
             Feed::Member(member) => Ok(Some(member.next().await?)),
             Feed::Mirror(updates) => Ok(updates.get_mut().next().await.transpose()?),
         }
+    }
+
+    pub fn is_member(&self) -> bool {
+        matches!(self.feed, Feed::Member(_))
     }
 
     /// Does nothing outside a group.

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::Shared;
 use super::login::Refusal;
-use crate::amqp::dial::{Dialled, Failure, Login, dial};
+use crate::amqp::dial::{Dialled, Failure, dial};
 use crate::message::now;
+use crate::secret::Login;
 use crate::status::ConnectionState;
 
 /// How often a refused password is read again, to see whether it has changed.
@@ -75,7 +76,7 @@ impl<'a> Dialler<'a> {
     /// Waits until a login is allowed, and returns it.
     async fn permitted_login(&self) -> Result<Option<Login>, String> {
         let Shared { settings, recorder, status, .. } = self.shared;
-        let login = Login::read(settings)?;
+        let login = settings.read_login()?;
         let (Some(refused), Some(refusal)) = (&login, recorder.get().refusal) else { return Ok(login) };
         let delay = settings.auth_retry_delay.0;
         if refusal.is_of(refused).await {
@@ -87,12 +88,12 @@ impl<'a> Dialler<'a> {
                 }
                 status.set(ConnectionState::LoginRefused, Some(refusal.explain(delay)), Some("error"));
                 tokio::time::sleep(wait.unwrap_or(SECRET_POLL).min(SECRET_POLL)).await;
-                if Login::read(settings).is_ok_and(|current| current != login) {
+                if settings.read_login().is_ok_and(|current| current != login) {
                     break;
                 }
             }
         }
         recorder.change(|record| record.refusal = None);
-        Login::read(settings)
+        settings.read_login()
     }
 }

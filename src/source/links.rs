@@ -5,7 +5,7 @@ use tokio::time::Instant;
 
 use super::Shared;
 use super::arrivals::Note;
-use super::link::Link;
+use super::link::{Cover, Link};
 use crate::amqp::Broken;
 use crate::amqp::frame::Frame;
 use crate::amqp::types::performatives::{Begin, Performative};
@@ -21,6 +21,8 @@ pub struct Links {
     wanted: Vec<Receiver>,
     /// Whether all are to detach, and none to be made.
     is_leaving: bool,
+    /// Whether any link is replacing its subscription.
+    is_swapping: bool,
 }
 
 impl Links {
@@ -32,6 +34,13 @@ impl Links {
         self.slots.get_mut(usize::from(channel))?.as_mut()
     }
 
+    fn free_channel(slots: &mut Vec<Option<Link>>) -> usize {
+        slots.iter().position(Option::is_none).unwrap_or_else(|| {
+            slots.push(None);
+            slots.len() - 1
+        })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.slots.iter().all(Option::is_none)
     }
@@ -40,7 +49,7 @@ impl Links {
     pub fn want(&mut self, receivers: Vec<Receiver>, shared: &Shared) {
         for link in self.all() {
             let settings = receivers.iter().find(|receiver| receiver.name == link.settings.name);
-            link.is_retiring |= settings != Some(&link.settings).filter(|_| !link.is_orphan());
+            link.is_retiring |= !link.is_understudy && settings != Some(&link.settings).filter(|_| !link.is_orphan());
             link.wake_at = Some(Instant::now());
         }
         self.wanted = receivers;
@@ -50,7 +59,7 @@ impl Links {
     /// Has every link finish what is in flight and detach.
     pub fn leave(&mut self, shared: &Shared) {
         self.is_leaving = true;
-        self.all().for_each(|link| (link.is_retiring, link.wake_at) = (true, Some(Instant::now())));
+        self.all().for_each(Link::retire);
         self.refill(shared);
     }
 
@@ -66,8 +75,7 @@ impl Links {
         let receivers = self.wanted.iter().map(|receiver| (&receiver.name, Some(receiver)));
         for (name, settings) in receivers.chain(own.keys().map(|name| (name, None))) {
             if names.insert(name.clone()) {
-                let channel = self.slots.iter().position(Option::is_none).unwrap_or(self.slots.len());
-                self.slots.resize_with(self.slots.len().max(channel + 1), || None);
+                let channel = Self::free_channel(&mut self.slots);
                 self.slots[channel] = Some(Link::new(channel as u16, name, settings, shared));
             }
         }
@@ -139,14 +147,44 @@ impl Links {
     /// Steps each link that is due, and returns when the next one is.
     pub fn step(&mut self, shared: &Shared, channel_max: u16, out: &mut Vec<u8>) -> Result<Option<Instant>, Broken> {
         let (now, mut has_finished) = (Instant::now(), false);
-        for link in self.all().filter(|link| link.wake_at.is_some_and(|time| time <= now)) {
+        for link in self.slots.iter_mut().flatten().filter(|link| link.wake_at.is_some_and(|time| time <= now)) {
             link.step(shared, channel_max, out)?;
             has_finished |= link.is_finished();
+            self.is_swapping |= link.cover != Cover::None;
         }
         if has_finished {
             self.refill(shared);
         }
+        if self.is_swapping {
+            self.direct_understudies(shared);
+        }
         Ok(self.all().filter_map(|link| link.wake_at).min())
+    }
+
+    /// Gives each link that wants an understudy one, moves the pairs on, and retires those that are left alone.
+    fn direct_understudies(&mut self, shared: &Shared) {
+        let mut alone: HashMap<_, _> = HashMap::default();
+        alone.extend(
+            self.all().filter(|link| link.is_understudy).map(|link| (link.settings.name.clone(), link.channel)),
+        );
+        for channel in self.all().filter(|link| link.cover != Cover::None).map(|link| link.channel).collect::<Vec<_>>()
+        {
+            let Some(link) = self.on(channel) else { continue };
+            let known = alone.remove(&link.understudy_name()).map(usize::from);
+            let wants_one = known.is_none() && link.cover == Cover::Wanted && !self.is_leaving;
+            let place = known.unwrap_or_else(|| Self::free_channel(&mut self.slots));
+            if let Ok([Some(link), understudy]) = self.slots.get_disjoint_mut([channel.into(), place]) {
+                if wants_one {
+                    *understudy = link.understudy(place as u16, shared);
+                }
+                link.direct(understudy.as_mut());
+            }
+        }
+        for channel in alone.into_values() {
+            self.on(channel).into_iter().for_each(Link::retire);
+        }
+        let is_swapping = self.all().any(|link| link.is_understudy || link.cover != Cover::None);
+        self.is_swapping = is_swapping;
     }
 }
 

@@ -7,8 +7,8 @@ use aws_lc_rs::pbkdf2;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::amqp::dial::Login;
 use crate::message::{Id, now};
+use crate::secret::Login;
 
 const HASH_ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).unwrap();
 

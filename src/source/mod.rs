@@ -16,7 +16,6 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::amqp::dial::Login;
 use crate::amqp::types::definitions::Error;
 use crate::config::{Connection, Receiver};
 use crate::status::{ConnectionStatus, ReceiverStatus};
@@ -93,6 +92,6 @@ impl Shared {
             let id = &self.settings.client_id;
             text += &format!(" (another gateway is using the client_id {id:?}; give each its own)");
         }
-        Login::read(&self.settings).ok().flatten().map_or(text.clone(), |login| login.scrub(&text))
+        self.settings.read_login().ok().flatten().map_or(text.clone(), |login| login.scrub(&text))
     }
 }

@@ -15,10 +15,11 @@ use crate::amqp::frame::{self, Frame};
 use crate::amqp::transport::Transport;
 use crate::amqp::types::definitions::ConnectionError;
 use crate::amqp::types::performatives::{Close, Performative};
-use crate::amqp::{self, Broken, tls};
+use crate::amqp::{self, Broken};
 use crate::backoff::Backoff;
 use crate::config::Receiver;
 use crate::status::{Command, ConnectionAction, ConnectionState, Request};
+use crate::tls;
 
 /// How long the server has for its part of a goodbye.
 const FAREWELL: Duration = Duration::from_secs(1);

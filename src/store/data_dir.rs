@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 
-use crate::config::Secret;
+use crate::secret::Secret;
 
 pub const TOKEN_FILE: &str = "admin.token";
 
@@ -52,7 +52,7 @@ impl DataDir {
             write_atomically(&file, format!("{token}\n").as_bytes())
                 .with_context(|| format!("cannot write {}", file.display()))?;
         }
-        crate::config::SecretSource::File(file)
+        crate::secret::SecretSource::File(file)
             .read()
             .map_err(|reason| anyhow!("{reason}; delete it to get a new token"))
     }

@@ -3,12 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::{MAX_LENGTH, RESERVED, check_token, is_reserved};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr, schemars::JsonSchema)]
 #[schemars(with = "String", inline)]
 pub struct Pattern {
     /// A last `#` is kept as `>`.
@@ -59,20 +58,6 @@ impl FromStr for Pattern {
         };
         let tokens = text.split('.').enumerate().map(token).collect::<Result<_, _>>();
         Ok(Self { tokens: tokens.map_err(|fault| format!("the pattern {text:?} {fault}"))? })
-    }
-}
-
-impl TryFrom<String> for Pattern {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<Pattern> for String {
-    fn from(pattern: Pattern) -> Self {
-        pattern.to_string()
     }
 }
 

@@ -4,13 +4,13 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::{MAX_LENGTH, check, cut, push_token};
 use crate::message::{Field, Fields, Value};
 
 /// Any text with fields in it, such as a channel's key.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr, schemars::JsonSchema)]
 #[schemars(with = "String", inline)]
 pub struct Template {
     source: String,
@@ -96,20 +96,6 @@ impl FromStr for Template {
             parts.extend((!literal.is_empty()).then(|| Part::Literal(literal.into())));
         }
         Ok(Self { source: source.into(), parts })
-    }
-}
-
-impl TryFrom<String> for Template {
-    type Error = String;
-
-    fn try_from(source: String) -> Result<Self, String> {
-        source.parse()
-    }
-}
-
-impl From<Template> for String {
-    fn from(template: Template) -> Self {
-        template.source
     }
 }
 

@@ -161,7 +161,9 @@ fn an_envelope_wraps_the_body_and_gives_the_topic() {
 
 #[test]
 fn the_demo_needs_no_set_up() {
-    let demo = Gateway::new("").spawn(&["demo", "--rate", "200"]);
+    let mut place = Gateway::new("");
+    place.env.push(("TAPLINE_RECEIVER__URGENT__CREDIT".into(), "10".into()));
+    let demo = place.spawn(&["demo", "--rate", "200"]);
     until("a raise and its clear", || {
         ["ontap.demo.notice.LUN.offline", "LUN.online"].iter().all(|text| demo.stdout().contains(text))
     });

@@ -23,6 +23,8 @@ fn the_commands_do_what_the_api_does() {
     );
     run("set c k {broken").assert_fails(2, "not JSON");
     run("unset c ..").assert_fails(2, "cannot be");
+    run("get c a/b\t?c").assert_fails(1, "has no key");
+    gateway.spawn(&["channel", "set-all", "c", "--by", &["n"; 17].join(",")]).feed("{}").assert_fails(2, "16 fields");
     run("get c absent").assert_fails(1, "has no key");
 
     let values: String = (0..2500).map(|n| format!("{{\"n\":{n},\"big\":1234567890123456789012}}\n")).collect();

@@ -139,3 +139,32 @@ fn accept_after_accepts_only_what_the_group_has_passed() {
     assert_eq!(take(&gateway, "ontap.>", 6), [4, 5, 6, 7, 8, 9]);
     assert_holds(&cluster, &gateway, 0..10);
 }
+
+#[test]
+fn a_member_that_is_frozen_loses_its_messages_and_one_whose_reader_is_slow_does_not() {
+    let gateway = Gateway::start("");
+    gateway.spawn(&["pub", "a"]).feed(format!("\"{}\"\n", "x".repeat(20_000)).repeat(1500)).ok();
+    let (_reader, writer) = std::io::pipe().unwrap();
+    let mut slow = gateway.command(&["sub", "a", "--group", "slow", "--from", "start", "--for", "5m"]);
+    let mut slow = slow.stdout(writer).spawn().unwrap();
+    let members =
+        || Vec::from_iter(gateway.status()["groups"].as_array().unwrap().iter().map(|it| it["members"].clone()));
+    until("the slow member", || members() == [1]);
+    let mut frozen = Relay::admin(&gateway);
+    frozen.ask(json!({ "op": "subscribe", "topics": "a", "group": "frozen", "from": "start", "ack_timeout": "never" }));
+    until("the frozen member to be lost", || members()[0] == 0);
+    assert_eq!(members(), [0, 1]);
+    slow.kill().unwrap();
+    slow.wait().unwrap();
+}
+
+#[test]
+fn health_warns_of_a_backlog_before_it_fills_the_fabric() {
+    let gateway = Gateway::start("[fabric]\nmax_size = '100KiB'");
+    take(&gateway, "a", 0);
+    gateway.spawn(&["pub", "a"]).feed(format!("{{\"index\": 0, \"x\": \"{}\"}}", "x".repeat(90_000))).ok();
+    gateway.until_health_says(r#"the backlog of the group \"g\" is over 80%"#);
+    assert!(gateway.is_ready());
+    take(&gateway, "a", 1);
+    until("health", || !gateway.get("/healthz").1.contains("degraded"));
+}

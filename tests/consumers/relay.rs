@@ -53,6 +53,8 @@ fn a_bad_request_is_refused_by_name_and_the_socket_goes_on() {
         (json!({ "op": "subscribe", "topics": "a..b" }), "empty token"),
         (json!({ "op": "subscribe", "topics": "a", "filter": "a ==" }), "^"),
         (json!({ "op": "ack", "id": 9, "seq": 1 }), "no subscription"),
+        (json!({ "op": "subscribe", "topics": "a", "id": vec![0; 200] }), "256 bytes"),
+        (json!({ "op": "subscribe", "topics": "a", "group": "channel.x" }), "channels' groups"),
         (json!({ "op": "publish", "topic": "a.*", "body": 1 }), "inside a token"),
     ] {
         let reply = relay.ask(request);

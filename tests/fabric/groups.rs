@@ -15,6 +15,7 @@ on_both_fabrics!(
     a_group_goes_on_after_a_restart_with_what_it_had_not_acknowledged,
     what_a_lost_or_slow_member_held_goes_to_another,
     a_message_that_keeps_failing_becomes_a_dead_letter_and_can_be_requeued,
+    a_message_that_brings_its_consumer_down_takes_no_other_with_it,
     an_idle_group_moves_past_what_it_does_not_want,
     a_group_has_one_owner_and_one_selection,
     deleting_a_group_ends_its_members,
@@ -85,8 +86,18 @@ async fn a_message_that_keeps_failing_becomes_a_dead_letter_and_can_be_requeued(
     let reasons = Vec::from_iter(letters.iter().map(|letter| (letter.seq, letter.reason.as_str())));
     assert_eq!(reasons, [(Some(1), "it failed 2 times; the last: no luck"), (Some(3), "never")]);
     assert_eq!(letters[0].whole().unwrap(), events(0..1)[0].amqp);
-    rig.groups.requeue("work", 1).await.unwrap();
+    assert_eq!(rig.groups.requeue("work", &letters[..1]).await.unwrap(), [Ok(())]);
     assert_eq!(indexes(&work(&mut member, 1, ACK).await), [0]);
+}
+
+async fn a_message_that_brings_its_consumer_down_takes_no_other_with_it(keys: &str) {
+    let (rig, definition) = (Rig::working(keys).await, Definition { max_tries: Some(1), ..group("work", "ontap.>") });
+    rig.publish(events(0..10)).await;
+    work(&mut rig.join(&definition, 10).await, 10, None).await;
+    let rest = work(&mut rig.join(&definition, 10).await, 9, ACK).await;
+    assert_eq!((indexes(&rest), rest[0].attempt), (Vec::from_iter(1..10), 2));
+    let letters: Vec<_> = rig.dead.list().try_collect().await.unwrap();
+    assert_eq!(Vec::from_iter(letters.iter().map(|letter| letter.seq)), [Some(1)]);
 }
 
 async fn an_idle_group_moves_past_what_it_does_not_want(keys: &str) {

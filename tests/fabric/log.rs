@@ -168,7 +168,8 @@ async fn dead_letters_are_listed_until_retried(keys: &str) {
     let letter = |size| Letter::new(&Origin::local("east", "ems"), "it is odd".into(), &vec![7; size], size as u64);
     let letters = vec![letter(2 << 20), letter(10)];
     soon("the letters", rig.dead.keep_patiently(letters.clone())).await;
-    assert!(rig.dead.list().try_collect::<Vec<_>>().await.unwrap() == letters);
+    let listed = rig.dead.list().map_ok(|letter| Letter { own_seq: None, ..letter });
+    assert!(listed.try_collect::<Vec<_>>().await.unwrap() == letters);
     for letter in &letters {
         rig.dead.strike(letter).await.unwrap();
     }

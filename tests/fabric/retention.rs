@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use tapline::fabric::group::Settlement;
 use tapline::fabric::{Delivery, Span};
 
@@ -16,6 +17,7 @@ on_both_fabrics!(
     deleting_the_group_or_raising_the_size_ends_a_block,
     drop_oldest_gives_up_a_groups_messages_and_tells_it,
     age_spares_what_a_group_has_not_passed,
+    a_dead_letter_can_be_retried_after_its_message_has_gone,
 );
 
 async fn feed(rig: &Rig, indexes: Range<u64>) {
@@ -110,4 +112,21 @@ async fn age_spares_what_a_group_has_not_passed(keys: &str) {
     rig.publish(events(10..11)).await;
     let stored = rig.replay(">", 1).await;
     assert_eq!((seqs(&stored), stored[0].loss_gap), (vec![11], 10));
+}
+
+async fn a_dead_letter_can_be_retried_after_its_message_has_gone(keys: &str) {
+    let (rig, definition) = (Rig::working(&[keys, "max_age = \"1s\""].concat()).await, group("work", "ontap.>"));
+    rig.groups.define(&group("keeps the letters", "tapline.dead.>")).await.unwrap();
+    let mut member = rig.join(&definition, 10).await;
+    rig.publish(events(7..8)).await;
+    work(&mut member, 1, Some(Settlement::Reject("never".into()))).await;
+    until("the message to go", async || span(&rig).await.first == 2).await;
+    for count in 1..=2 {
+        let letters = async || rig.dead.list().try_collect::<Vec<_>>().await.unwrap();
+        until("the letter", async || letters().await.len() == count).await;
+        assert_eq!(rig.groups.requeue("work", &letters().await[count - 1..]).await.unwrap(), [Ok(())]);
+        let again = work(&mut member, 1, Some(Settlement::Reject("still not".into()))).await.remove(0).message;
+        let original = events(7..8).remove(0);
+        assert_eq!((again.id, again.topic, again.amqp), (original.id, original.topic, original.amqp));
+    }
 }

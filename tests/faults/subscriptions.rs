@@ -85,3 +85,31 @@ fn what_comes_while_a_drain_waits_for_the_fabric_is_drained_too() {
     drop(stall);
     assert_holds(&cluster, &gateway, 0..10);
 }
+
+#[test]
+fn what_is_published_just_as_a_subscription_is_replaced_is_kept_and_in_order() {
+    let (cluster, mut gateway) = wired("", "");
+    gateway.stop();
+    cluster.emit(0..5);
+    cluster.state().at_detach = (5..10).map(events::message).collect();
+    gateway.configure(&cluster.config("", "filter = 'index >= 0'"));
+    gateway.run();
+    until("the new subscription", || cluster.subscription("ems", |subscription| subscription.selector.is_some()));
+    cluster.emit(10..20);
+    assert_holds(&cluster, &gateway, 0..20);
+    until("one link", || cluster.state().subscriptions.len() == 1 && gateway.receiver("ems~swap").is_null());
+    cluster.assert_never_closed();
+}
+
+#[test]
+fn a_server_that_refuses_a_second_link_still_gets_the_change() {
+    let (cluster, gateway) = wired("", "");
+    cluster.state().refuses_transient_links = true;
+    cluster.emit(0..5);
+    gateway.configure(&cluster.config("", "filter = 'index >= 0'"));
+    gateway.cli(&["reload"]).ok();
+    until("the new subscription", || cluster.subscription("ems", |subscription| subscription.selector.is_some()));
+    cluster.emit(5..10);
+    assert_holds(&cluster, &gateway, 0..10);
+    until("the warning", || gateway.log().contains("an event may be missed"));
+}

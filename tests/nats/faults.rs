@@ -164,3 +164,34 @@ async fn trimming_outlasts_a_restart() {
         assert!(kept.len() < 2000 && kept.ends_with(&Vec::from_iter(round * 2000 + 1000..round * 2000 + 2000)));
     }
 }
+
+#[tokio::test]
+async fn groups_outlast_a_server_that_comes_back_empty_but_a_deleted_one_stays_deleted() {
+    let Some(mut nats) = Nats::single() else { return };
+    let (maker, other) = (Rig::working(&nats.keys()).await, Rig::working(&nats.keys()).await);
+    for name in ["work", "old"] {
+        maker.groups.define(&group(name, ">")).await.unwrap();
+    }
+    until("the other gateway to know both", async || other.groups.list().await.unwrap().len() == 2).await;
+    maker.groups.delete("old", None).await.unwrap();
+    until("it to forget one", async || other.groups.position("old").is_none()).await;
+    maker.close().await;
+
+    nats.nodes[0].kill();
+    std::fs::remove_dir_all(nats.nodes[0].dir.path().join("store")).unwrap();
+    other.faulty("cannot connect").await;
+    nats.nodes[0].start();
+    other.publish(events(0..10)).await;
+    let names = async || Vec::from_iter(other.groups.list().await.unwrap().into_iter().map(|report| report.name));
+    until("the group", async || names().await == ["work"]).await;
+    let rejoin = tapline::fabric::group::Definition { from: tapline::fabric::Position::Now, ..group("work", ">") };
+    assert_eq!(indexes(&work(&mut other.join(&rejoin, 10).await, 10, ACK).await), Vec::from_iter(0..10));
+}
+
+#[tokio::test]
+async fn a_lone_leaf_node_is_no_cluster() {
+    let hub = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let remote = format!("leafnodes {{ remotes: [{{ url: \"nats://{}\" }}] }}", hub.local_addr().unwrap());
+    let Some(nats) = Nats::start(1, &remote) else { return };
+    assert_eq!(Rig::working(&nats.keys()).await.publish(events(0..1)).await, [Outcome::Stored(1)]);
+}

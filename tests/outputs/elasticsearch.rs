@@ -78,6 +78,19 @@ fn a_blocked_or_closed_index_holds_the_output() {
 }
 
 #[test]
+fn a_missing_pipeline_holds_the_output() {
+    let Some(server) = OpenSearch::shared() else { return };
+    let index = unique("piped");
+    server.api(Method::PUT, &index, json!({"settings": {"index.default_pipeline": "absent"}})).unwrap();
+    let rig = rig(server, &format!("index = '{index}'"));
+    rig.publish("a.x", numbered(0..5));
+    rig.faulty("takes no documents now");
+    server.api(Method::PUT, &format!("{index}/_settings"), json!({"index.default_pipeline": "_none"})).unwrap();
+    rig.settled();
+    assert_eq!(server.search(&index, "*").len(), 5);
+}
+
+#[test]
 fn a_request_that_is_too_large_is_split_and_a_dead_node_is_passed_over() {
     let Some(server) = OpenSearch::shared() else { return };
     let (index, dead) = (unique("large"), Proxy::to(server.port));

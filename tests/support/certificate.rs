@@ -52,7 +52,7 @@ impl Certificate {
     /// Serves this certificate, signing with `key_file`. With `clients`, asks for a certificate from that authority.
     pub fn acceptor(&self, clients: Option<&Self>) -> tokio_rustls::TlsAcceptor {
         use rustls::pki_types::pem::PemObject;
-        let crypto = tapline::amqp::tls::CRYPTO.clone();
+        let crypto = tapline::tls::CRYPTO.clone();
         let verifier = clients.map_or_else(rustls::server::WebPkiClientVerifier::no_client_auth, |authority| {
             let mut roots = rustls::RootCertStore::empty();
             roots.add(authority.der.clone()).unwrap();

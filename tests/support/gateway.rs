@@ -219,7 +219,7 @@ impl Gateway {
     pub fn request(&self, method: &str, path: &str) -> reqwest::RequestBuilder {
         let settings = tapline::config::Tls { verify: false, ..Default::default() };
         let client =
-            reqwest::Client::builder().tls_backend_preconfigured(tapline::amqp::tls::client_config(&settings).unwrap());
+            reqwest::Client::builder().tls_backend_preconfigured(tapline::tls::client_config(&settings).unwrap());
         let url = format!("http://127.0.0.1:{}{path}", self.port);
         client.no_proxy().timeout(super::PATIENCE).build().unwrap().request(method.parse().unwrap(), url)
     }

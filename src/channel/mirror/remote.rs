@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{Mirror, Update};
-use crate::amqp::dial::{Failure, Login, dial};
+use crate::amqp::dial::{Failure, dial};
 use crate::amqp::frame::{self, Frame};
 use crate::amqp::inbound::Inbound;
 use crate::amqp::transport::Transport;
@@ -40,7 +40,7 @@ fn fault(reason: impl ToString) -> Error {
 impl Link {
     /// Tries each host once. A refused password waits for `auth_retry_delay`, unless it changes.
     pub async fn open(connection: &Connection, address: &str, mirror: &Mirror) -> Result<Self, Error> {
-        let (login, mut reasons) = (Login::read(connection).map_err(fault)?, Vec::new());
+        let (login, mut reasons) = (connection.read_login().map_err(fault)?, Vec::new());
         for endpoint in &connection.endpoints {
             let error = match dial(connection, endpoint, login.as_ref()).await {
                 Ok(dialled) => return Ok(Self::attach(dialled.transport, address)),
@@ -50,7 +50,7 @@ impl Link {
             if error.failure == Failure::Refused {
                 mirror.channel.report(&mirror.label, Some(error.to_string()));
                 let changed = async {
-                    while Login::read(connection).is_ok_and(|current| current == login) {
+                    while connection.read_login().is_ok_and(|current| current == login) {
                         tokio::time::sleep(SECRET_POLL).await;
                     }
                 };

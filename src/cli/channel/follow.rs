@@ -1,10 +1,8 @@
 //! The channel commands that make more than one request: listing, page by page, and watching.
 
-use std::fmt;
-
+use indexmap::IndexMap;
 use reqwest::Method;
 use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -38,27 +36,8 @@ pub struct Listing {
 #[serde(default)]
 struct Page {
     keys: Vec<String>,
-    #[serde(deserialize_with = "entry_lines")]
-    entries: Vec<String>,
+    entries: IndexMap<String, Box<RawValue>>,
     next: Option<String>,
-}
-
-/// A map type would lose either the order or some digits.
-fn entry_lines<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    struct Lines;
-    impl<'de> Visitor<'de> for Lines {
-        type Value = Vec<String>;
-
-        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-            formatter.write_str("entries")
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Vec<String>, A::Error> {
-            let line = |(key, value): (String, &RawValue)| format!("{{\"key\":{},\"value\":{value}}}\n", json!(key));
-            std::iter::from_fn(|| map.next_entry().transpose()).map(|entry| entry.map(line)).collect()
-        }
-    }
-    deserializer.deserialize_map(Lines)
 }
 
 impl Listing {
@@ -71,6 +50,7 @@ impl Listing {
                 .query(&(("order", self.order), ("filter", &filter), ("limit", left.min(PAGE))));
             let Page { keys, entries, next } = client.send(request).await?.json().await?;
             (left, after) = (left.saturating_sub(keys.len() + entries.len()), next);
+            let entries = entries.iter().map(|(key, value)| format!("{{\"key\":{},\"value\":{value}}}\n", json!(key)));
             let lines = keys.into_iter().map(|key| format!("{}\n", json!(key))).chain(entries);
             print::write(lines.collect::<String>().into()).await?;
             if left == 0 || after.is_none() {

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::amqp::dial::{DialError, Dialled, Failure, Login, Step, dial};
+use crate::amqp::dial::{DialError, Dialled, Failure, Step, dial};
 use crate::config::{Connection, Endpoint};
+use crate::secret::Login;
 
 /// By user name, since clusters may share an account through a directory.
 #[derive(Default)]

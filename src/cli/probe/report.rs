@@ -4,8 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::amqp::dial::Step;
-use crate::amqp::tls;
 use crate::config::Fingerprint;
+use crate::tls;
 
 /// A certificate that expires this soon draws a warning.
 const RENEWAL_NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);

@@ -8,9 +8,10 @@ use super::attach;
 use super::logins::{Logins, Setback};
 use super::report::Stage::{Attach, Dial};
 use super::report::{Certificate, Probe};
-use crate::amqp::dial::{Dialled, Login, Step};
-use crate::amqp::tls;
+use crate::amqp::dial::{Dialled, Step};
 use crate::config::{Config, Connection, Endpoint, Tls};
+use crate::secret::Login;
+use crate::tls;
 
 pub async fn walk(config: &Config, settings: &Connection, endpoint: &Endpoint, logins: &Logins) -> Probe {
     // A server may drop a connection, or hand over its links, when another comes with the same container id.
@@ -32,7 +33,7 @@ impl Walk<'_> {
     /// `None` means that a step failed, which the probe then says.
     async fn run(&mut self, config: &Config, logins: &Logins) -> Option<()> {
         self.reach().await?;
-        let login = self.require(Step::Login, Login::read(self.settings))?;
+        let login = self.require(Step::Login, self.settings.read_login())?;
         let Dialled { mut transport, .. } = self.open(logins, login.as_ref()).await?;
         for receiver in config.receivers_on(&self.settings.name) {
             let link_name = format!("{}-{}", self.settings.client_id, receiver.name);

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::print::{self, Format};
-use super::replay::Selecting;
+use super::selecting::Selecting;
 use super::{Client, Refused, Target, signals};
 use crate::backoff::Backoff;
 use crate::config::{Period, Rate};
@@ -86,7 +86,7 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
 impl Subscriber {
     /// Prints what `request`, the keys of a relay subscription, selects.
     pub fn new(mut request: Value, format: Format, stop: CancellationToken) -> Self {
-        (request["op"], request["ack"]) = ("subscribe".into(), "manual".into());
+        request["op"] = "subscribe".into();
         Self { request, format, exec: None, throttle: None, left: usize::MAX, stop }
     }
 

@@ -79,6 +79,6 @@ impl AmqpOutput {
             "is missing; for RabbitMQ give \"/exchanges/amq.topic/{topic..}\" or \"/queues/NAME\"",
         );
         super::check_tls(check, &mut self.tls, self.endpoints.iter().all(Endpoint::is_secure));
-        self.login = super::login(check, &self.credentials, config);
+        self.login = check.login(&self.credentials, &config.credentials);
     }
 }

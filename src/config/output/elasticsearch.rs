@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::Dated;
-use crate::config::{Check, Config, Credentials, List, Secret, SecretSource, Tls};
+use crate::config::{Check, Config, Credentials, List, Tls};
+use crate::secret::{Secret, SecretSource};
+use crate::template::Dated;
 use crate::topic::Template;
 
 /// The keys of an output with `kind = "elasticsearch"`, which serves OpenSearch too.
@@ -66,7 +67,7 @@ impl ElasticsearchOutput {
         }
         check.require(!self.nodes.is_empty(), "url", "is missing");
         super::check_tls(check, &mut self.tls, self.nodes.iter().all(|node| node.scheme() == "https"));
-        self.login = super::login(check, &self.credentials, config);
+        self.login = check.login(&self.credentials, &config.credentials);
         self.key = check.secret("api_key", &self.api_key, &self.api_key_env, &self.api_key_file);
         check.require(self.key.is_none() || self.login.is_none(), "credentials", "give either this or an API key");
 

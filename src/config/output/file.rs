@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Dated, Destination, Extras, Jinja};
+use super::Destination;
 use crate::config::{Check, Config, Period};
+use crate::template::{Dated, Extras, Jinja};
 
 /// The keys of an output with `kind = "file"`.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -40,7 +41,7 @@ impl FileOutput {
         let default = || format!("{}-%Y-%m-%d.jsonl", name.trim_start_matches('.')).parse().ok();
         self.file_name = self.file_name.take().or_else(default);
 
-        let source = self.file_name.clone().map(String::from).unwrap_or_default();
+        let source = self.file_name.as_ref().map(Dated::to_string).unwrap_or_default();
         check.require(
             !source.ends_with(".gz"),
             "file_name",
@@ -51,7 +52,7 @@ impl FileOutput {
             check.require(!is_set || source.contains('%'), key, "needs a date in `file_name`, as in %Y-%m-%d");
         }
         if let Some(line) = &self.line {
-            line.check(check, "line", &Extras::default(), source.ends_with(".jsonl"));
+            check.template("line", line, &Extras::default(), source.ends_with(".jsonl"));
         }
         for other in &config.outputs {
             let clashes = matches!(&other.destination, Destination::File(other) if self.clashes_with(other));

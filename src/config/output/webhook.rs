@@ -8,9 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Extras, Jinja};
-use crate::config::{Check, Config, Credentials, Period, Secret, SecretSource, Tls};
+use crate::config::{Check, Config, Credentials, Period, Tls};
 use crate::message::Message;
+use crate::secret::{Secret, SecretSource};
+use crate::template::{Extras, Jinja};
 use crate::topic::Template;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -75,7 +76,7 @@ impl WebhookOutput {
         let secrets = self.secrets().unwrap_or_else(|_| self.secrets.keys().map(stand_in).collect());
         let extras = Extras { secrets, ..Extras::default() };
 
-        self.url.iter().for_each(|url| url.check(check, "url", &extras, false));
+        self.url.iter().for_each(|url| check.template("url", url, &extras, false));
         let origin = self.origin(&extras).inspect_err(|reason| check.mistake("url", reason));
         super::check_tls(check, &mut self.tls, origin.map_or(true, |origin| origin.scheme() == "https"));
         for (name, value) in &self.headers {
@@ -83,11 +84,11 @@ impl WebhookOutput {
             check.require(HeaderName::try_from(name).is_ok(), &key, "is not a header's name");
             let is_framing = ["content-length", "transfer-encoding"].contains(&name.to_lowercase().as_str());
             check.require(!is_framing, &key, "is set by tapline");
-            value.check(check, &key, &extras, false);
+            check.template(&key, value, &extras, false);
         }
         let is_json = self.header(&CONTENT_TYPE).is_none_or(|kind| kind.source().contains("json"));
-        self.body.iter().for_each(|body| body.check(check, "body", &extras, is_json));
-        self.login = super::login(check, &self.credentials, config);
+        self.body.iter().for_each(|body| check.template("body", body, &extras, is_json));
+        self.login = check.login(&self.credentials, &config.credentials);
         let is_doubled = self.login.is_some() && self.header(&AUTHORIZATION).is_some();
         check.require(!is_doubled, "credentials", "give either this or an Authorization header");
         if let Some(Suppress { key, window }) = &self.suppress {

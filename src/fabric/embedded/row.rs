@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 use jiff::Timestamp;
-use lz4_flex::block;
+use lz4::block;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::message::{Id, Message, Origin};
@@ -54,14 +54,14 @@ impl Builder {
 
     /// The finished row. The next push starts another.
     pub fn finish(&mut self) -> &[u8] {
-        const HEADER: usize = 12;
-        let room = HEADER + block::get_maximum_output_size(self.plain.len());
+        const CHECKSUM: usize = 8;
+        // Neither call can fail, since a row is far below LZ4's limit, and the buffer has room for the worst case.
+        let room = CHECKSUM + size_of::<u32>() + block::compress_bound(self.plain.len()).unwrap_or_default();
         self.packed.resize(room.max(self.packed.len()), 0);
-        // It cannot fail, since the buffer has room for the worst case.
-        let end = HEADER + block::compress_into(&self.plain, &mut self.packed[HEADER..]).unwrap_or_default();
-        self.packed[8..HEADER].copy_from_slice(&(self.plain.len() as u32).to_le_bytes());
-        let checksum = xxh3_64(&self.packed[8..end]);
-        self.packed[..8].copy_from_slice(&checksum.to_le_bytes());
+        let size = block::compress_to_buffer(&self.plain, None, true, &mut self.packed[CHECKSUM..]);
+        let end = CHECKSUM + size.unwrap_or_default();
+        let checksum = xxh3_64(&self.packed[CHECKSUM..end]);
+        self.packed[..CHECKSUM].copy_from_slice(&checksum.to_le_bytes());
         self.count = 0;
         &self.packed[..end]
     }
@@ -71,7 +71,7 @@ impl Builder {
 pub fn decode(row: &[u8], seq: u64, received_at: Timestamp, messages: &mut Vec<Message>) -> Option<()> {
     let (checksum, packed) = row.split_first_chunk()?;
     (u64::from_le_bytes(*checksum) == xxh3_64(packed)).then_some(())?;
-    let mut plain = Bytes::from(block::decompress_size_prepended(packed).ok()?);
+    let mut plain = Bytes::from(block::decompress(packed, None).ok()?);
     let origin: Arc<Origin> = serde_json::from_slice(&take_sized(&mut plain)?).ok()?;
     for seq in seq.. {
         if plain.is_empty() {

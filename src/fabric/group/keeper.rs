@@ -35,7 +35,7 @@ impl Groups {
         let records = self.fabric.memory().list(PREFIX).await?;
         // Held, so that only groups which neither exist nor are waited for are forgotten.
         let _stored: Vec<_> = records.iter().map(|(key, _)| self.group(&key[PREFIX.len()..])).collect();
-        self.known.lock().retain(|_, group| Arc::strong_count(group) > 1);
+        self.known.lock().retain(|_, group| Arc::strong_count(group) > 1 || group.current().is_ok());
         stops.retain(|name, _| self.known.lock().contains_key(name));
         let groups: Vec<_> = self.known.lock().values().cloned().collect();
         if groups.is_empty() {

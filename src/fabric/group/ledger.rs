@@ -19,11 +19,14 @@ const REDELIVERY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_
 /// A member: the run of the gateway that serves it, and its number there.
 pub type MemberId = (u64, u64);
 
+/// One who needs only the position reads the selection as `IgnoredAny`, which spares compiling its filter.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct Ledger<S = Selection> {
     pub owner: String,
     pub created: Timestamp,
-    pub selection: Selection,
+    /// The identity of the fabric that holds it. A fabric that loses its groups loses that with them.
+    pub fabric: Option<String>,
+    pub selection: S,
     /// After this many failed deliveries a message becomes a dead letter.
     pub max_tries: Option<u32>,
     /// Where it began, which may be beyond the end of the log.
@@ -46,6 +49,12 @@ pub struct Claim {
     /// When the member's time is up, or the wait is over.
     pub due: Timestamp,
     pub failures: u32,
+    /// Deliveries that came to nothing through what may be another message's fault.
+    #[serde(default)]
+    pub mishaps: u32,
+    /// Whether the numbers are those of dead letters, whose messages retention has removed.
+    #[serde(default)]
+    pub are_letters: bool,
     /// Why the last delivery failed.
     pub reason: Option<String>,
 }
@@ -56,7 +65,7 @@ pub fn after(now: Timestamp, delay: Duration) -> Timestamp {
 
 impl Claim {
     pub fn new(seqs: Vec<u64>, member: Option<MemberId>, due: Timestamp) -> Self {
-        Self { seqs, member, due, failures: 0, reason: None }
+        Self { seqs, member, due, failures: 0, mishaps: 0, are_letters: false, reason: None }
     }
 
     /// Offers the messages again at once, through no fault of theirs.
@@ -77,7 +86,7 @@ impl Claim {
     }
 }
 
-impl Ledger {
+impl<S> Ledger<S> {
     /// Everything below this sequence number is acknowledged, or was not wanted.
     pub fn position(&self) -> u64 {
         self.claims.iter().filter_map(|claim| claim.seqs.first().copied()).fold(self.next, u64::min)
@@ -114,9 +123,26 @@ impl Ledger {
 
     /// Fails what members have held for too long.
     pub fn expire(&mut self, now: Timestamp) {
-        for claim in self.claims.iter_mut().filter(|claim| claim.member.is_some() && claim.due <= now) {
-            claim.fail(now, self.max_tries, "it was not acknowledged in time");
+        while let Some(member) = self.claims.iter().find_map(|claim| claim.member.filter(|_| claim.due <= now)) {
+            self.take_back(
+                |claim| claim.member == Some(member) && claim.due <= now,
+                now,
+                "it was not acknowledged in time",
+            );
         }
+    }
+
+    /// Takes back claims that a member has not settled. Only the oldest message counts a failure, since one that
+    /// stops a consumer also stops those behind it.
+    pub fn take_back(&mut self, among: impl Fn(&Claim) -> bool, now: Timestamp, reason: &str) {
+        let oldest = self.claims.iter().filter(|claim| among(claim)).map(|claim| claim.seqs[0]).min();
+        let Some(mut suspect) = self.extract(oldest.as_slice(), &among).pop() else { return };
+        suspect.fail(now, self.max_tries, reason);
+        for claim in self.claims.iter_mut().filter(|claim| among(claim)) {
+            claim.mishaps = claim.mishaps.saturating_add(1);
+            claim.release(suspect.due);
+        }
+        self.claims.push(suspect);
     }
 
     /// Hands `member` up to `most` of the oldest messages whose wait is over, until `due`.

@@ -49,7 +49,7 @@ enum Order {
     Leave,
 }
 
-/// Dropping it loses the member, which counts as a failed try for all that it holds.
+/// Dropping it loses the member, which counts as a failed try for the oldest message that it holds.
 pub struct Member {
     group: String,
     deliveries: mpsc::Receiver<Deliveries>,
@@ -202,10 +202,14 @@ impl Worker {
         let claim = self.group.update(|ledger, now| ledger.claim_waiting(id, most, now, after(now, hold))).await?;
         let Some(claim) = claim else { return Ok(Vec::new()) };
         if claim.is_spent(self.group.current()?.max_tries) {
-            let reason = format!("it failed {} times; the last: {}", claim.failures, claim.reason.unwrap_or_default());
-            return self.bury(&claim.seqs, &reason).await.map(|()| Vec::new());
+            let reason = format!(
+                "it failed {} times; the last: {}",
+                claim.failures,
+                claim.reason.as_deref().unwrap_or_default()
+            );
+            return self.bury(&claim, &reason).await.map(|()| Vec::new());
         }
-        let messages = self.group.fabric.fetch(&claim.seqs).await?;
+        let messages = self.fetch(&claim, &claim.seqs).await?;
         let gone: Vec<_> =
             claim.seqs.iter().copied().filter(|&seq| messages.iter().all(|kept| kept.seq != seq)).collect();
         let forget = |ledger: &mut Ledger, _| {
@@ -213,24 +217,37 @@ impl Worker {
             ledger.lost += gone.len() as u64;
         };
         self.group.update(forget).await?;
-        Ok(messages.into_iter().map(|message| Delivery { message, loss_gap: 0, attempt: claim.failures + 1 }).collect())
+        let attempt = claim.failures.saturating_add(claim.mishaps).saturating_add(1);
+        Ok(messages.into_iter().map(|message| Delivery { message, loss_gap: 0, attempt }).collect())
+    }
+
+    /// Those of a claim's messages that are still to be had.
+    async fn fetch(&self, claim: &Claim, seqs: &[u64]) -> Result<Vec<Message>, Unavailable> {
+        let messages = self.group.fabric.fetch(seqs).await?;
+        Ok(if claim.are_letters {
+            messages.iter().filter_map(|letter| Letter::of(letter)?.open()).collect()
+        } else {
+            messages
+        })
     }
 
     /// Makes dead letters of messages, and only then lets the group pass them.
-    async fn bury(&self, seqs: &[u64], reason: &str) -> Result<(), GroupError> {
+    async fn bury(&self, claim: &Claim, reason: &str) -> Result<(), GroupError> {
         let letter = |message: &Message| Letter {
             group: Some(self.group.name.clone()),
-            seq: Some(message.seq),
+            seq: Some(message.seq).filter(|_| !claim.are_letters),
+            topic: Some(message.topic.clone()),
+            message_id: Some(message.id.to_string()),
             ..Letter::new(&message.origin, reason.into(), &message.amqp, message.amqp.len() as u64)
         };
-        for seqs in seqs.chunks(REDELIVERY_STEP) {
-            let messages = self.group.fabric.fetch(seqs).await?;
+        for seqs in claim.seqs.chunks(REDELIVERY_STEP) {
+            let messages = self.fetch(claim, seqs).await?;
             // A letter is a record already, and a letter about it would come straight back to this group.
             let fresh = messages.iter().filter(|message| !message.topic.starts_with("tapline.dead."));
             self.dead.keep(&mut fresh.map(letter).collect()).await?;
             self.group.update(|ledger, _| ledger.extract(seqs, |_| true)).await?;
         }
-        tracing::warn!(group = self.group.name, count = seqs.len(), reason, "messages became dead letters");
+        tracing::warn!(group = self.group.name, count = claim.seqs.len(), reason, "messages became dead letters");
         Ok(())
     }
 
@@ -246,7 +263,7 @@ impl Worker {
                 Settlement::Reject(reason) => {
                     let held = Ledger::clone(&*self.group.current()?).extract(seqs, is_mine);
                     for claim in held {
-                        self.bury(&claim.seqs, reason).await?;
+                        self.bury(&claim, reason).await?;
                     }
                 }
                 Settlement::Nack(_) | Settlement::Release => {}
@@ -279,9 +296,11 @@ impl Worker {
     async fn finish(&self, mut orders: Vec<Order>, is_lost: bool) -> Result<(), GroupError> {
         self.settle(&mut orders).await?;
         let give_back = |ledger: &mut Ledger, now| {
-            for claim in ledger.claims.iter_mut().filter(|claim| claim.member == Some(self.id)) {
-                if is_lost { claim.fail(now, ledger.max_tries, "its consumer was lost") } else { claim.release(now) }
+            let is_mine = |claim: &Claim| claim.member == Some(self.id);
+            if is_lost {
+                return ledger.take_back(is_mine, now, "its consumer was lost");
             }
+            ledger.claims.iter_mut().filter(|claim| is_mine(claim)).for_each(|claim| claim.release(now));
         };
         self.group.update(give_back).await?;
         Ok(self.group.fabric.memory().sync().await?)

@@ -5,16 +5,17 @@ mod ledger;
 mod member;
 mod shared;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::{DeadLetters, Fabric, Position, Selection, Unavailable};
+use super::{DeadLetters, Fabric, Letter, Position, Selection, Unavailable};
 use crate::message::{Id, now};
 use crate::store::Entry;
 use ledger::{Claim, Ledger};
@@ -26,6 +27,9 @@ pub const PREFIX: &str = "group.";
 
 const MOST_GROUPS: usize = 1000;
 const LONGEST_NAME: usize = 400;
+
+/// How long dead letters wait for a busy group to make room for them.
+const REQUEUE_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum GroupError {
@@ -74,13 +78,13 @@ pub struct GroupReport {
 /// Of the records under [`PREFIX`], the group that is furthest behind, with its position. Retention keeps all from there.
 pub fn hindmost<'a>(records: impl IntoIterator<Item = (&'a String, &'a Entry)>) -> Option<(u64, String)> {
     // A record that cannot be read holds everything, rather than nothing.
-    let position = |entry: &Entry| entry.parse().as_ref().map_or(0, Ledger::position);
+    let position = |entry: &Entry| entry.parse().as_ref().map_or(0, Ledger::<IgnoredAny>::position);
     records.into_iter().filter_map(|(key, entry)| Some((position(entry), key.strip_prefix(PREFIX)?.to_owned()))).min()
 }
 
 /// Of the records under [`PREFIX`], the furthest that any group has read.
 pub fn foremost<'a>(records: impl IntoIterator<Item = &'a Entry>) -> u64 {
-    let ledgers = records.into_iter().filter_map(|entry| entry.parse::<Ledger>().ok());
+    let ledgers = records.into_iter().filter_map(|entry| entry.parse::<Ledger<IgnoredAny>>().ok());
     ledgers.filter(|ledger| ledger.next > ledger.start).map(|ledger| ledger.next).max().unwrap_or(0)
 }
 
@@ -125,8 +129,10 @@ impl Groups {
     /// Makes the group if there is none, and returns once it is durable.
     pub async fn define(&self, definition: &Definition) -> Result<(), GroupError> {
         let Definition { name, owner, selection, max_tries, .. } = definition.clone();
-        if name.is_empty() || name.len() > LONGEST_NAME || name.contains(char::is_control) {
-            return Err(GroupError::Conflict(format!("a group's name is 1 to {LONGEST_NAME} bytes of printable text")));
+        if matches!(&*name, "" | "." | "..") || name.len() > LONGEST_NAME || name.contains(char::is_control) {
+            return Err(GroupError::Conflict(format!(
+                "a group's name is 1 to {LONGEST_NAME} bytes of printable text, and no `.` or `..`"
+            )));
         }
         let (group, memory) = (self.refreshed(&name).await?, self.fabric.memory());
         if group.current().is_err() {
@@ -136,9 +142,9 @@ impl Groups {
                 )));
             }
             let (next, created) = (definition.from.as_start(&*self.fabric).await?, Timestamp::now());
-            let (owner, selection) = (owner.clone(), selection.clone());
+            let (owner, selection, fabric) = (owner.clone(), selection.clone(), Some(self.fabric.identity().await?));
             let ledger =
-                Ledger { owner, created, selection, max_tries, start: next, next, lost: 0, claims: Vec::new() };
+                Ledger { owner, created, fabric, selection, max_tries, start: next, next, lost: 0, claims: Vec::new() };
             memory
                 .put(&group.key(), serde_json::to_vec(&ledger).map_err(Unavailable::because)?.into(), Some(0))
                 .await?;
@@ -191,16 +197,29 @@ impl Groups {
         Ok(self.fabric.memory().sync().await?)
     }
 
-    /// Offers a group a message again that it gave up on.
-    pub async fn requeue(&self, name: &str, seq: u64) -> Result<(), GroupError> {
-        if seq < self.fabric.span().await?.first {
-            return Err(GroupError::Conflict(format!("message {seq} is no longer retained")));
+    /// Offers a group again what it gave up on, and says for each letter why not, if not.
+    pub async fn requeue(&self, name: &str, letters: &[Letter]) -> Result<Vec<Result<(), &'static str>>, GroupError> {
+        let (group, first) = (self.refreshed(name).await?, self.fabric.span().await?.first);
+        // Where retention has removed the message, the letter stands in for it.
+        let place = |letter: &Letter| match letter.seq.filter(|&seq| seq >= first) {
+            Some(seq) => Ok((false, seq)),
+            None => letter.clone().open().map(|message| (true, message.seq)).ok_or("its message is no longer retained"),
+        };
+        let places: Vec<_> = letters.iter().map(place).collect();
+        let has_room = |ledger: &Option<Arc<Ledger>>| ledger.as_ref().is_none_or(|ledger| ledger.room() > 0);
+        if tokio::time::timeout(REQUEUE_PATIENCE, group.ledger.subscribe().wait_for(has_room)).await.is_err() {
+            return Err(GroupError::Conflict(format!("the group {name:?} has all that it can take; run its consumer")));
         }
         let offer = |ledger: &mut Ledger, now| {
-            ledger.extract(&[seq], |_| true);
-            ledger.claims.push(Claim::new(vec![seq], None, now));
+            for are_letters in [false, true] {
+                let of_kind = places.iter().flatten().filter(|place| place.0 == are_letters);
+                let seqs = Vec::from_iter(BTreeSet::from_iter(of_kind.map(|place| place.1)));
+                ledger.extract(&seqs, |claim| claim.are_letters == are_letters);
+                ledger.claims.extend((!seqs.is_empty()).then(|| Claim { are_letters, ..Claim::new(seqs, None, now) }));
+            }
         };
-        self.refreshed(name).await?.update(offer).await
+        group.update(offer).await?;
+        Ok(places.into_iter().map(|place| place.map(drop)).collect())
     }
 
     /// Moves a group on, for a reader that keeps its own position and has the group only to hold back retention.
@@ -224,12 +243,14 @@ impl Groups {
         let span = self.fabric.span().await?;
         let mut reports = Vec::new();
         for (key, entry) in self.fabric.memory().list(PREFIX).await? {
-            let (name, ledger) = (key[PREFIX.len()..].to_owned(), entry.parse::<Ledger>()?);
+            let group = self.group(&key[PREFIX.len()..]);
+            group.refresh_unless_at(entry.revision).await?;
+            let Ok(ledger) = group.current() else { continue };
             let (position, outstanding) = (ledger.position(), ledger.outstanding());
             let lag = span.next.saturating_sub(ledger.next.max(span.first)) + outstanding as u64;
             let oldest = if lag > 0 { self.received_at(position.max(span.first)).await } else { None };
-            let members = self.group(&name).members.lock().len();
-            let Ledger { owner, selection, .. } = ledger;
+            let (name, members) = (group.name.clone(), group.members.lock().len());
+            let (owner, selection) = (ledger.owner.clone(), ledger.selection.clone());
             reports.push(GroupReport { name, owner, selection, position, lag, outstanding, members, oldest });
         }
         Ok(reports)

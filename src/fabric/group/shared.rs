@@ -59,13 +59,30 @@ impl Group {
     }
 
     async fn load(&self, revision: &mut u64) -> Result<(), Unavailable> {
-        let entry = self.fabric.memory().get(&self.key()).await?;
+        let mut entry = self.fabric.memory().get(&self.key()).await?;
+        let is_restored = entry.is_none() && self.restore().await?;
+        if is_restored {
+            entry = self.fabric.memory().get(&self.key()).await?;
+        }
         let stored = entry.as_ref().map_or(0, |entry| entry.revision);
-        if stored != *revision {
+        // A memory that is made again counts its revisions anew.
+        if stored != *revision || is_restored {
             self.ledger.send_replace(entry.map(|entry| entry.parse()).transpose()?);
             *revision = stored;
         }
         Ok(())
+    }
+
+    /// Stores the record as last seen, if the fabric has lost it and no one has deleted it.
+    async fn restore(&self) -> Result<bool, Unavailable> {
+        let Some(ledger) = self.current().ok().filter(|ledger| ledger.fabric.is_some()) else { return Ok(false) };
+        let fabric = Some(self.fabric.identity().await?);
+        if fabric == ledger.fabric {
+            return Ok(false);
+        }
+        tracing::error!(group = self.name, "the fabric has lost its groups; this one goes on from where it was");
+        let json = serde_json::to_vec(&Ledger { fabric, ..Ledger::clone(&ledger) }).map_err(Unavailable::because)?;
+        self.fabric.memory().put(&self.key(), json.into(), Some(0)).await.map(|_| true)
     }
 
     /// Times out members, applies `change` and stores the result. It runs again if another gateway wrote first.

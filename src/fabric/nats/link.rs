@@ -11,9 +11,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::Settings;
 use super::session::Session;
-use crate::amqp::tls;
 use crate::backoff::Backoff;
 use crate::fabric::Unavailable;
+use crate::secret::Login;
+use crate::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -123,7 +124,8 @@ async fn connect(settings: &Settings, server: &str, role: &str) -> Result<Arc<Se
 
 async fn login(settings: &Settings) -> Result<ConnectOptions, String> {
     if let Some(login) = &settings.login {
-        Ok(ConnectOptions::with_user_and_password(login.username.clone(), login.secret.read()?.expose().into()))
+        let Login { username, password } = login.read()?;
+        Ok(ConnectOptions::with_user_and_password(username, password.expose().into()))
     } else if let Some(token) = &settings.fabric.token_source {
         Ok(ConnectOptions::with_token(token.read()?.expose().into()))
     } else if let Some(file) = &settings.fabric.creds_file {

@@ -111,7 +111,7 @@ impl Encoder {
         record.block.push_str(str::from_utf8(&message.id.hex()).unwrap_or_default());
         record.add(ORIGIN).push_str(origin);
         if message.dropped_before > 0 {
-            record.add(DROPPED).push_str(itoa::Buffer::new().format(message.dropped_before));
+            record.add(DROPPED).push_str(&message.dropped_before.to_string());
         }
         record
     }

@@ -34,6 +34,7 @@ pub mod code {
     pub const INVALID_STREAM: u32 = 10052;
     pub const NO_STREAM: u32 = 10059;
     pub const SUBJECTS_OVERLAP: u32 = 10065;
+    pub const NOT_CLUSTERED: u32 = 10074;
     pub const HEADERS_TOO_LARGE: u32 = 10097;
     /// The revision is wrong, or a write with the same id or to the same subject is in flight.
     pub const CONFLICTS: [u32; 3] = [10071, 10158, 10164];
@@ -55,6 +56,7 @@ impl From<Refusal> for Unavailable {
                 "; give JetStream more storage, or lower fabric.max_size"
             }
             code::NO_PEERS => "; start the missing nodes, or lower fabric.replicas or fabric.max_size",
+            code::NOT_CLUSTERED => "; leave out fabric.replicas, or set it to 1",
             code::NO_CLUSTER_LEADER => "; it has no leader until most of its nodes are running",
             code::NO_STREAM => "; tapline makes a missing stream again",
             code::SUBJECTS_OVERLAP => "; publish under another first token, or free it in the other stream",

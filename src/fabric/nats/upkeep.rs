@@ -212,7 +212,10 @@ async fn create(session: &Session, settings: &Settings, mut config: Value) -> Re
     let is_clustered = session.client.server_info().cluster.is_some();
     config["num_replicas"] = settings.fabric.replicas.unwrap_or(if is_clustered { 3 } else { 1 }).into();
     let mut answer = submit(session, "STREAM.CREATE", &config).await?;
-    let lacks_nodes = answer.as_ref().is_err_and(|refusal| matches!(refusal.code, code::NO_PEERS | code::NO_RESOURCES));
+    // A lone leaf node names a cluster too.
+    let lacks_nodes = answer
+        .as_ref()
+        .is_err_and(|refusal| matches!(refusal.code, code::NO_PEERS | code::NO_RESOURCES | code::NOT_CLUSTERED));
     if lacks_nodes && settings.fabric.replicas.is_none() && nodes(session, settings) < 3 {
         config["num_replicas"] = 1.into();
         answer = submit(session, "STREAM.CREATE", &config).await?;

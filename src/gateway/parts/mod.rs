@@ -1,5 +1,6 @@
 //! The parts that follow the configuration: connections, outputs and channels.
 
+mod backlog;
 mod orphans;
 
 use std::collections::BTreeMap;
@@ -25,6 +26,7 @@ pub struct Parts {
     /// Busy with what connections must wait for: making an output's group, and finding a renamed one's record.
     preparing: TaskTracker,
     orphan_search: Option<AbortOnDropHandle<()>>,
+    backlog_watch: Option<AbortOnDropHandle<()>>,
 }
 
 impl Parts {
@@ -32,11 +34,13 @@ impl Parts {
         let runner = Runner::new(context);
         let (connections, receivers, outputs, preparing) = Default::default();
         TaskTracker::close(&preparing);
-        Self { runner, channels, connections, receivers, outputs, preparing, orphan_search: None }
+        Self { runner, channels, connections, receivers, outputs, preparing, orphan_search: None, backlog_watch: None }
     }
 
     /// Makes what runs match `config`, and says what that changed.
     pub async fn apply(&mut self, config: &Config) -> Vec<String> {
+        let watch = backlog::watch(self.runner.context.clone(), config.fabric.clone());
+        self.backlog_watch = Some(AbortOnDropHandle::new(tokio::spawn(watch)));
         let mut changes = self.apply_outputs(config).await;
         changes.extend(self.channels.apply(config).await);
         changes.extend(self.apply_connections(config).await);

@@ -8,9 +8,10 @@ use fe2o3_amqp::types::messaging::{
 use fe2o3_amqp::types::primitives::{SimpleValue, Value};
 use percent_encoding::utf8_percent_encode;
 
-use crate::config::output::{AmqpFormat, URL_RESERVED, push_plain};
+use crate::config::output::AmqpFormat;
 use crate::message::wire::{self, Decoded, Encoded};
 use crate::message::{self, Fields, compose, wire_json};
+use crate::template::{URL_RESERVED, push_plain};
 use crate::topic::{self, Template};
 
 /// The priority's position in the header section.

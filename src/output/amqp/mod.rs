@@ -9,6 +9,7 @@ use fe2o3_amqp::link::SendError;
 use fe2o3_amqp::link::delivery::DeliveryFut;
 use fe2o3_amqp::types::definitions::{AmqpError, Error, ErrorCondition};
 use fe2o3_amqp::types::messaging::{Modified, Outcome, Rejected};
+use fe2o3_amqp::types::primitives::Value;
 use futures_util::future::join;
 use tokio::sync::mpsc;
 
@@ -119,10 +120,11 @@ impl Broker {
                         | AmqpError::ResourceLocked
                         | AmqpError::ResourceDeleted,
                     ) => Err(reason),
+                    _ if is_unavailable(&error) => Err(reason),
                     _ => Ok(Fate::Refused(reason)),
                 }
             }
-            // RabbitMQ gives no reason when a queue is full or down.
+            // Up to 4.2, RabbitMQ gives no reason when a queue is full or down.
             _ => Err(format!("the broker did not take a message for {address}; see whether its queue is full or down")),
         }
     }
@@ -130,6 +132,12 @@ impl Broker {
 
 fn condition(error: &Error) -> Option<&AmqpError> {
     if let ErrorCondition::AmqpError(condition) = &error.condition { Some(condition) } else { None }
+}
+
+/// From 4.3, this is how RabbitMQ tells a queue that is down from a bad address, which has the same condition.
+fn is_unavailable(error: &Error) -> bool {
+    let reason = error.info.as_ref().and_then(|info| info.get("reason"));
+    matches!(reason, Some(Value::Symbol(reason)) if reason.as_str() == "unavailable")
 }
 
 #[async_trait]
@@ -173,5 +181,20 @@ impl Destination for Broker {
         if let Some(connection) = self.connection.take() {
             connection.close().await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_that_is_down_holds_a_message_and_a_bad_address_does_not() {
+        let judge = |info| {
+            let error = Some(Error::new(AmqpError::PreconditionFailed, None, info));
+            Broker::new("o", &AmqpOutput::default()).judge(Outcome::Rejected(Rejected { error }), "/queues/q")
+        };
+        assert!(judge(Some([("reason".into(), Value::Symbol("unavailable".into()))].into_iter().collect())).is_err());
+        assert!(matches!(judge(None), Ok(Fate::Refused(_))));
     }
 }

@@ -15,8 +15,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::amqp::frame::{Frame, Splitter};
-use crate::amqp::tls;
 use crate::config::{Endpoint, Tls};
+use crate::tls;
 
 /// A broker that sends no frame for this long counts as lost.
 const SILENCE: Duration = Duration::from_secs(60);
@@ -58,8 +58,7 @@ pub async fn connect(endpoint: &Endpoint, settings: &Tls) -> Result<(Socket, Dup
     tcp.set_nodelay(true).map_err(|error| error.to_string())?;
     let ((near, far), fault) = (tokio::io::duplex(BUFFER), Arc::new(SetOnce::new()));
     let carrier = if endpoint.is_secure() {
-        let secure = tls::connect(settings, endpoint.host(), tcp).await;
-        let secure = secure.map_err(|reason| reason.replace("set `secure = false`", "use amqp://"))?;
+        let secure = tls::connect(settings, endpoint.host(), tcp).await?;
         tokio::spawn(carry(secure, far, fault.clone()))
     } else {
         tokio::spawn(carry(tcp, far, fault.clone()))

@@ -13,9 +13,10 @@ use tokio::time::Instant;
 
 use super::destination::{Destination, Fate, Setback, decide, excerpt};
 use super::http::{self, Http, Reply, Request};
-use crate::config::output::{ElasticsearchOutput, Namer};
+use crate::config::output::ElasticsearchOutput;
 use crate::fabric::Delivery;
 use crate::message::wire_json::serialize;
+use crate::template::Namer;
 use document::Documents;
 
 const REPLY_BYTES: usize = 32 << 20;
@@ -25,6 +26,9 @@ const INDEX_MEMORY: Duration = Duration::from_secs(60);
 
 /// Faults that come as a document's, with status 400, but lie with the server.
 const SERVER_FAULTS: [&str; 2] = ["index_closed_exception", "validation_exception"];
+
+/// The same among those of the type `illegal_argument_exception`: the limit on shards, an alias, and a pipeline.
+const SERVER_REASONS: [&str; 3] = ["this action would add [", "no write index is defined", "pipeline with id ["];
 
 pub struct Search {
     settings: ElasticsearchOutput,
@@ -60,6 +64,14 @@ struct Fault {
     reason: Option<String>,
 }
 
+impl Fault {
+    fn is_the_servers(&self) -> bool {
+        let says = |words: &&str| self.reason.as_ref().is_some_and(|reason| reason.contains(words));
+        SERVER_FAULTS.contains(&&*self.r#type)
+            || (self.r#type == "illegal_argument_exception" && SERVER_REASONS.iter().any(says))
+    }
+}
+
 impl Search {
     pub fn new(settings: &ElasticsearchOutput) -> Self {
         Self {
@@ -74,7 +86,7 @@ impl Search {
 
     fn authorization(&self) -> Result<Option<String>, String> {
         match (&self.settings.login, &self.settings.key) {
-            (Some(login), _) => http::basic(login).map(Some),
+            (Some(login), _) => Ok(Some(login.read()?.authorization())),
             (_, Some(key)) => Ok(Some(format!("ApiKey {}", key.read()?.expose()))),
             _ => Ok(None),
         }
@@ -159,7 +171,7 @@ impl Destination for Search {
             match status {
                 // 409: an earlier try stored it.
                 200..300 | 409 => *fate = Some(Fate::Delivered),
-                400 | 413 if !SERVER_FAULTS.contains(&error.r#type.as_str()) => {
+                400 | 413 if !error.is_the_servers() => {
                     *fate = Some(Fate::Refused(format!("the server refused the document: {}", reason())));
                 }
                 _ => result = result.and_then(|()| Err(format!("the server takes no documents now: {}", reason()))),

@@ -14,7 +14,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::lines::{MODE, make_dir, mend, sync_dir};
-use crate::config::output::{Dated, FileOutput};
+use crate::config::output::FileOutput;
+use crate::template::Dated;
 
 const ROUND: Duration = Duration::from_secs(30);
 

@@ -12,9 +12,10 @@ use tokio::sync::{Mutex, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::destination::{Destination, Fate, Setback, decide};
-use crate::config::output::{Extras, FileOutput, Namer};
+use crate::config::output::FileOutput;
 use crate::fabric::Delivery;
 use crate::message::Fields;
+use crate::template::{Extras, Namer};
 
 /// A batch ends at this many files, since each costs a sync.
 const MOST_FILES: usize = 32;

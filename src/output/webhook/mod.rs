@@ -10,9 +10,10 @@ use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, Header
 
 use super::destination::{Destination, Fate, Setback, decide};
 use super::http::{self, Http, Request};
-use crate::config::output::{BatchFormat, Extras, WebhookOutput};
+use crate::config::output::{BatchFormat, WebhookOutput};
 use crate::fabric::Delivery;
 use crate::message::Message;
+use crate::template::Extras;
 use suppress::Windows;
 
 /// How much of a reply is read, for the reason that it gives.
@@ -110,7 +111,7 @@ impl Webhook {
         }
         request.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
         if let Some(login) = &self.settings.login {
-            request.headers.insert(AUTHORIZATION, http::private(&http::basic(login)?)?);
+            request.headers.insert(AUTHORIZATION, http::private(&login.read()?.authorization())?);
         }
         Ok(())
     }

@@ -15,6 +15,9 @@ use crate::topic::Template;
 /// Bounds what tiny values can cost.
 const MOST_VALUES: usize = 100_000;
 
+/// A key is made whole before it is cut, and each field can be as large as a value.
+const MOST_KEY_FIELDS: usize = 16;
+
 fn etag(version: Version) -> [(HeaderName, String); 1] {
     [(header::ETAG, format!("\"{version}\""))]
 }
@@ -72,6 +75,9 @@ pub async fn set_all(asked: Asked, request: Request) -> Result<Response, Refusal
         by: String,
     }
     let fields: Vec<_> = asked.query::<Keyed>()?.by.split(',').map(|field| format!("{{{field}}}")).collect();
+    if fields.len() > MOST_KEY_FIELDS {
+        return Err(Refusal::invalid(format!("a key is made of {MOST_KEY_FIELDS} fields at most")));
+    }
     let (template, body) =
         (fields.join(":").parse::<Template>().map_err(Refusal::invalid)?, asked.body(request).await?);
     let values: Result<Vec<&RawValue>, _> = match body.trim_ascii_start().first() {

@@ -1,7 +1,6 @@
 //! A channel's entries and keys by the page, and watching it.
 
 use axum::Json;
-use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use serde::{Deserialize, Serialize, Serializer};
@@ -9,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::{Asked, Refusal};
 use crate::channel::{Change, Page, Start, Version};
-use crate::server::replay::json_lines;
+use crate::server::stream::json_lines;
 
 #[derive(Serialize)]
 struct Listing<'a> {
@@ -62,11 +61,10 @@ pub async fn watch(asked: Asked) -> Result<Response, Refusal> {
     tokio::spawn(async move {
         let _counted = counted;
         while let Ok(permit) = sender.reserve().await {
-            let stopping = "the gateway is stopping, or this user has changed";
             let chunk = tokio::select! {
                 biased;
                 () = sender.closed() => return,
-                () = ended.cancelled() => Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, stopping)),
+                () = ended.cancelled() => Err(Refusal::ended()),
                 chunk = watch.next() => chunk.map_err(Refusal::from),
             };
             let is_last = chunk.is_err();

@@ -40,9 +40,7 @@ pub async fn serve(server: &Server, caller: &Caller, peer: Open, transport: &mut
         Some(Ok(())) => None,
         Some(Err(Broken::Protocol(how))) => Some(amqp::error(ConnectionError::FramingError, how)),
         Some(Err(Broken::Lost(why))) => Some(amqp::error(ConnectionError::ConnectionForced, why)),
-        None => {
-            Some(amqp::error(ConnectionError::ConnectionForced, "the gateway is stopping, or this user has changed"))
-        }
+        None => Some(amqp::error(ConnectionError::ConnectionForced, Refusal::ended())),
     };
     futures_util::future::join_all(connection.links.into_iter().map(|link| link.detach(false, server, caller))).await;
     frame::put(&mut transport.out, 0, &Close { error });

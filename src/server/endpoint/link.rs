@@ -11,7 +11,7 @@ use tokio::sync::{Notify, OwnedMutexGuard};
 use crate::amqp::outbound::{Outbound, Session};
 use crate::amqp::selector;
 use crate::amqp::types::definitions::SenderSettleMode;
-use crate::amqp::types::messaging::{DeliveryState, Source, TerminusDurability};
+use crate::amqp::types::messaging::{DeliveryState, Source, TerminusDurability, TerminusExpiryPolicy};
 use crate::amqp::types::performatives::{Attach, Disposition};
 use crate::config::List;
 use crate::fabric::Delivery;
@@ -113,7 +113,10 @@ impl Link {
             drain_to: 0,
             unsettled: BTreeMap::new(),
         };
-        let Source { address, durable, expiry_policy, .. } = source.clone();
+        let Source { address, durable, .. } = source.clone();
+        // What will happen, whatever was asked for.
+        let expiry_policy =
+            if link.durable.is_some() { TerminusExpiryPolicy::Never } else { TerminusExpiryPolicy::LinkDetach };
         let filter = selector.map(|(key, text)| selector::filter_set(Some(key), text));
         Ok((link, Source { address, durable, expiry_policy, filter, ..Source::default() }))
     }
@@ -156,9 +159,10 @@ impl Link {
                 "its receiver rejected it: {}",
                 crate::amqp::describe(rejected.error.as_ref())
             )),
-            Some(DeliveryState::Released(_) | DeliveryState::Modified(_)) => {
-                Settlement::Nack("its receiver released it".into())
+            Some(DeliveryState::Modified(modified)) if modified.delivery_failed == Some(true) => {
+                Settlement::Nack("its receiver failed on it".into())
             }
+            Some(DeliveryState::Released(_) | DeliveryState::Modified(_)) => Settlement::Release,
             _ if disposition.settled => Settlement::Ack,
             _ => return,
         };

@@ -12,7 +12,7 @@ use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 
-use super::{Caller, Server, relay};
+use super::{Caller, Server, stream};
 use crate::amqp::dial::SUBPROTOCOLS;
 use crate::amqp::frame::{self, AMQP_HEADER, Frame, SASL_HEADER};
 use crate::amqp::transport::Transport;
@@ -29,7 +29,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 const CHANNEL_MAX: u16 = 4095;
 
 pub async fn upgrade(State(server): State<Arc<Server>>, caller: Caller, upgrade: WebSocketUpgrade) -> Response {
-    relay::limited(&server, upgrade).protocols(SUBPROTOCOLS).on_upgrade(async move |socket| {
+    stream::limited(&server, upgrade).protocols(SUBPROTOCOLS).on_upgrade(async move |socket| {
         let mut transport = carry(socket);
         if let Ok(Ok(peer)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(&mut transport)).await {
             server.sessions.track_future(connection::serve(&server, &caller, peer, &mut transport)).await;

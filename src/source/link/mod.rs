@@ -2,6 +2,7 @@
 
 mod react;
 mod steer;
+mod understudy;
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use crate::backoff::Backoff;
 use crate::config::{Credit, Receiver};
 use crate::status::{ReceiverAction, ReceiverState, ReceiverStatus};
 pub use steer::LONGEST_LEAVE;
+pub use understudy::Cover;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Wish {
@@ -28,7 +30,7 @@ enum Wish {
 }
 
 pub struct Link {
-    channel: u16,
+    pub channel: u16,
     /// An orphan has the defaults, under its name.
     pub settings: Receiver,
     /// `None` for an orphan.
@@ -39,6 +41,8 @@ pub struct Link {
     remembered: Option<Subscription>,
     /// Whether `remembered`, which the settings replace, has been emptied.
     may_replace: bool,
+    pub cover: Cover,
+    pub is_understudy: bool,
     allowance: Allowance,
     backoff: Backoff,
     retry_at: Instant,
@@ -54,12 +58,23 @@ pub struct Link {
 impl Link {
     /// With no `settings` it is an orphan.
     pub fn new(channel: u16, name: &str, settings: Option<&Receiver>, shared: &Shared) -> Self {
-        let (record, status, connection) = (shared.recorder.get(), shared.status.receiver(name), &shared.settings);
+        let pipeline = settings.map(|settings| (shared.start_pipeline)(settings, shared.status.receiver(name)));
+        let settings = settings.cloned().unwrap_or_else(|| Receiver { name: name.into(), ..Receiver::default() });
+        Self::with(channel, settings, pipeline, shared)
+    }
+
+    fn with(
+        channel: u16,
+        mut settings: Receiver,
+        pipeline: Option<mpsc::UnboundedSender<Arrivals>>,
+        shared: &Shared,
+    ) -> Self {
+        let (name, connection) = (&settings.name.clone(), &shared.settings);
+        let (record, status) = (shared.recorder.get(), shared.status.receiver(name));
         let remembered = record.subscriptions.get(&connection.client_id).and_then(|known| known.get(name)).cloned();
-        let pipeline = settings.map(|settings| (shared.start_pipeline)(settings, status.clone()));
-        let topic = remembered.as_ref().map(|subscription| subscription.topic.clone()).unwrap_or_default();
-        let settings =
-            settings.cloned().unwrap_or_else(|| Receiver { name: name.into(), topic, ..Receiver::default() });
+        if let (None, Some(subscription)) = (&pipeline, &remembered) {
+            settings.topic.clone_from(&subscription.topic);
+        }
         status.describe(&settings);
         let wish = match (record.closed.contains(name), record.paused.contains(name)) {
             (true, _) => Wish::Close,
@@ -75,6 +90,8 @@ impl Link {
             wish,
             remembered,
             may_replace: false,
+            cover: Cover::None,
+            is_understudy: false,
             backoff: Backoff::new(connection.initial_reconnect_delay.0, connection.max_reconnect_delay.0),
             retry_at: Instant::now(),
             failure: None,
@@ -93,6 +110,12 @@ impl Link {
     /// Whether it has no more to do, and can be dropped.
     pub fn is_finished(&self) -> bool {
         self.session.is_none() && (self.is_retiring || (self.is_orphan() && self.remembered.is_none()))
+    }
+
+    pub fn retire(&mut self) {
+        if !std::mem::replace(&mut self.is_retiring, true) {
+            self.wake_at = Some(Instant::now());
+        }
     }
 
     /// Notes that something happened, so that deadlines start again and the next step is due.

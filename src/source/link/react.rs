@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{Link, Wish};
+use super::{Cover, Link, Wish};
 use crate::amqp::Broken;
 use crate::amqp::frame::{self, Transfer};
 use crate::amqp::inbound::{Tag, Verdict};
@@ -63,7 +63,8 @@ impl Link {
 
     pub fn on_disconnect(&mut self, shared: &Shared) {
         self.hand_over(shared);
-        (self.session, self.failure, self.may_replace) = (None, None, false);
+        (self.session, self.failure, self.may_replace, self.cover) = (None, None, false, Cover::None);
+        self.is_retiring |= self.is_understudy;
         (self.retry_at, self.wake_at) = (Instant::now(), Some(Instant::now()));
         self.report();
     }
@@ -91,6 +92,7 @@ impl Link {
         if is_gone && self.wish == Wish::Close {
             return self.forget(shared);
         }
+        self.end_cover();
         let is_barred = is_refusal && cause.as_ref().is_some_and(|cause| cause.starts_with(crate::amqp::UNAUTHORIZED));
         // The old subscription goes on collecting while the new one is refused, so it is drained again.
         self.may_replace = (is_gone || is_barred) && self.is_on_old();

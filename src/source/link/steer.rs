@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Link, Wish};
+use super::{Cover, Link, Wish};
 use crate::amqp::Broken;
 use crate::source::Shared;
 use crate::source::allowance::Tap;
@@ -18,7 +18,7 @@ const LINGER: Duration = Duration::from_millis(100);
 /// How long a link that is leaving waits for verdicts. What has none by then is delivered again.
 pub const LONGEST_LEAVE: Duration = Duration::from_secs(3);
 
-/// An old subscription is drained until a drain brings nothing, or this many times.
+/// With no understudy, an old subscription is drained until a drain brings nothing, or this many times.
 const MOST_DRAINS: u32 = 100;
 
 impl Link {
@@ -99,6 +99,7 @@ impl Link {
         if !self.is_on_old() {
             self.failure = None;
         }
+        self.end_cover();
         self.remember(shared);
     }
 
@@ -109,6 +110,7 @@ impl Link {
         let (inbound, tap) = (
             &mut session.inbound,
             match self.wish {
+                _ if self.cover == Cover::Ending => Tap::Shut,
                 Wish::Run => Tap::Open,
                 Wish::Drain => Tap::Draining,
                 _ => Tap::Shut,
@@ -130,7 +132,13 @@ impl Link {
         if is_done && inbound.unsettled() == 0 {
             if !is_on_old {
                 (self.wish, self.allowance.added) = (Wish::Drained, 0);
-            } else if std::mem::take(&mut session.has_delivered) && session.fruitful_drains < MOST_DRAINS {
+            } else if matches!(self.cover, Cover::None | Cover::Wanted) {
+                self.cover = Cover::Wanted;
+                return None;
+            } else if self.cover == Cover::Refused
+                && std::mem::take(&mut session.has_delivered)
+                && session.fruitful_drains < MOST_DRAINS
+            {
                 // More may have come while those were stored, and would be lost with the subscription.
                 (session.is_drained, session.fruitful_drains) = (false, session.fruitful_drains + 1);
             } else {

@@ -23,7 +23,7 @@ pub fn unique(prefix: &str) -> String {
 
 /// The reply to a JSON request, if it was a success.
 fn call(method: Method, url: &str, body: Value) -> Option<Value> {
-    let tls = tapline::amqp::tls::client_config(&Default::default()).unwrap();
+    let tls = tapline::tls::client_config(&Default::default()).unwrap();
     let client = reqwest::Client::builder().no_proxy().tls_backend_preconfigured(tls).timeout(PATIENCE);
     let request = client.build().unwrap().request(method, url);
     let (status, text) = send(if body.is_null() { request } else { request.json(&body) });

@@ -100,12 +100,22 @@ pub struct State {
     pub attaches: Vec<(Instant, String, Attach)>,
     /// Each link's name, and whether it was closed.
     pub detaches: Vec<(String, bool)>,
+    /// Published on `ontap.ems` just as the next detach comes.
+    pub at_detach: Vec<Bytes>,
+    pub refuses_transient_links: bool,
     /// Flows for a link so far.
     pub flows: u64,
     /// By link name.
     pub subscriptions: BTreeMap<String, Subscription>,
     cut: CancellationToken,
     freeze: CancellationToken,
+}
+
+impl State {
+    fn publish(&mut self, topic: &str, messages: &[Bytes]) {
+        let subscriptions = self.subscriptions.values_mut().filter(|subscription| subscription.topic == topic);
+        subscriptions.for_each(|subscription| subscription.queue.extend(messages.iter().cloned()));
+    }
 }
 
 struct Shared {
@@ -161,10 +171,8 @@ impl Cluster {
 
     /// Queues encoded messages for each subscription to the topic.
     pub fn publish(&self, topic: &str, messages: impl IntoIterator<Item = Bytes>) {
-        let messages: Vec<_> = messages.into_iter().collect();
-        let mut state = self.state();
-        let subscriptions = state.subscriptions.values_mut().filter(|subscription| subscription.topic == topic);
-        subscriptions.for_each(|subscription| subscription.queue.extend(messages.iter().cloned()));
+        let messages = Vec::from_iter(messages);
+        self.state().publish(topic, &messages);
         self.shared.changes.send_replace(());
     }
 

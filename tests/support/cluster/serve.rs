@@ -69,7 +69,13 @@ pub async fn serve(mut transport: Transport, shared: &Shared, number: u64, conta
                         channels.get_mut(&id)?.attach(attach, (number, id), state, out);
                         shared.changes.send_replace(());
                     }
-                    other => channels.get_mut(&id)?.take(other, (number, id), state, out),
+                    other => {
+                        if matches!(other, Performative::Detach(_)) {
+                            let messages = std::mem::take(&mut state.at_detach);
+                            state.publish("ontap.ems", &messages);
+                        }
+                        channels.get_mut(&id)?.take(other, (number, id), state, out)
+                    }
                 }
             }
             for (&id, channel) in channels.iter_mut().filter(|_| is_flushed) {
@@ -92,7 +98,8 @@ impl Channel {
         }
         let (source, reply) = (*attach.source.unwrap(), amqp::attach(&attach.name, 0, Role::Sender));
         let topic = source.address.clone().filter(|_| !source.dynamic).unwrap_or("ontap.made-up".into());
-        if !topic.starts_with("ontap.") {
+        if !topic.starts_with("ontap.") || (state.refuses_transient_links && source.durable == TerminusDurability::None)
+        {
             frame::put(out, holder.1, &reply);
             return self.detach(holder.1, amqp::error(AmqpError::NotFound, "no such topic"), out);
         }

@@ -8,21 +8,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value};
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Check, Secret};
-use crate::message::{Message, Origin};
+use crate::message::Message;
+use crate::secret::Secret;
 pub use escape::URL_RESERVED;
 
 /// The most steps that one rendering takes, so that a loop over a large body ends.
 const FUEL: u64 = 1_000_000;
 
 const NAME: &str = "template";
-
-/// What templates are tried on when the file is read.
-const EXAMPLE: &str = r#"{"node": {"name": "east-01"}, "index": 1, "time": "2027-01-02T12:00:00Z",
-    "message": {"name": "LUN.offline", "severity": "notice"}, "parameters": [], "log_message": "A LUN is offline."}"#;
 
 #[derive(Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String", into = "String")]
@@ -72,7 +67,7 @@ impl Jinja {
     }
 
     /// The text up to the first tag that is not just a secret, and whether there is no such tag.
-    pub(super) fn fixed_start(&self, extras: &Extras) -> (String, bool) {
+    pub fn fixed_start(&self, extras: &Extras) -> (String, bool) {
         let (mut start, mut rest) = (String::new(), self.source());
         while let Some(tag) = ["{{", "{%", "{#"].iter().filter_map(|opening| rest.find(opening)).min() {
             start.push_str(&rest[..tag]);
@@ -87,21 +82,10 @@ impl Jinja {
         (start + rest, true)
     }
 
-    /// Tries it on an example. Other faults than these may come from what the example lacks.
-    pub(super) fn check(&self, check: &mut Check, key: &str, extras: &Extras, must_be_json: bool) {
+    /// The names of the secrets that it reads.
+    pub fn secrets(&self) -> Vec<String> {
         let names = self.0.environment.get_template(NAME).map(|template| template.undeclared_variables(true));
-        for name in names.iter().flatten().filter_map(|name| name.strip_prefix("secrets.")) {
-            check.reference(key, name, "secret", extras.secrets.keys().map(String::as_str));
-        }
-        let example = Message::from_json("ontap.east.alerts", Origin::local("east", "alerts"), EXAMPLE);
-        match self.render_json(&example, extras) {
-            Ok(text) if must_be_json && !text.trim().is_empty() => {
-                _ = serde_json::from_str::<IgnoredAny>(&text)
-                    .inspect_err(|error| check.mistake(key, format!("does not give JSON: {error} of its result")));
-            }
-            Err(reason) if reason.starts_with("the template failed: unknown") => check.mistake(key, reason),
-            _ => {}
-        }
+        names.iter().flatten().filter_map(|name| name.strip_prefix("secrets.")).map(Into::into).collect()
     }
 }
 
@@ -122,7 +106,7 @@ impl TryFrom<String> for Jinja {
         environment.set_auto_escape_callback(|_| AutoEscape::Json);
         environment.set_formatter(escape::mark);
         // These would mark a value as escaped for one place, wherever it stands. Escaping is done already.
-        for name in ["tojson", "escape", "e"] {
+        for name in ["tojson", "escape", "e", "urlencode"] {
             environment.add_filter(name, |value: Value| value);
         }
         environment.add_filter("unix_time", |time: &str| {

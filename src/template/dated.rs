@@ -1,9 +1,10 @@
 //! The names of files and indices: templates with a date in them, such as `{connection}-%Y-%m-%d`.
 
+use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::message::{Fields, Value};
 use crate::topic::Template;
@@ -18,8 +19,7 @@ const LONGEST_NAME: usize = 240;
 const ANY_TEXT: char = '\0';
 const ANY_DIGIT: char = '\u{1}';
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr, schemars::JsonSchema)]
 #[schemars(with = "String", inline)]
 pub struct Dated(Template);
 
@@ -86,17 +86,9 @@ impl FromStr for Dated {
     }
 }
 
-impl TryFrom<String> for Dated {
-    type Error = String;
-
-    fn try_from(source: String) -> Result<Self, String> {
-        source.parse()
-    }
-}
-
-impl From<Dated> for String {
-    fn from(dated: Dated) -> Self {
-        dated.0.into()
+impl fmt::Display for Dated {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
     }
 }
 

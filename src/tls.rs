@@ -67,7 +67,8 @@ pub fn explain(error: &io::Error) -> String {
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(Error::InvalidCertificate(CertificateError::Other(reason))) => reason.to_string(),
         Some(Error::InvalidMessage(_)) => {
-            "the server does not speak TLS; check the port, or set `secure = false`".into()
+            "the server does not speak TLS; check the port, or turn TLS off: `secure = false`, or a URL with no `s`"
+                .into()
         }
         Some(Error::AlertReceived(CertificateRequired | BadCertificate | UnknownCA)) => {
             "the server wants a client certificate that it trusts; check tls.cert_file and tls.key_file".into()

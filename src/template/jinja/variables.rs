@@ -9,8 +9,8 @@ use minijinja::value::{Enumerator, Object, ObjectRepr};
 use serde_json::value::RawValue;
 
 use super::Extras;
-use crate::config::Secret;
 use crate::message::{self, Field, Message};
+use crate::secret::Secret;
 
 /// The keys of a message's JSON form.
 const FORM_KEYS: &str = "seq id topic connection receiver source_topic labels generated_at received_at loss_gap \

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer};
-use subtle::ConstantTimeEq;
 
 /// Text that cannot be printed or serialized by accident.
 #[derive(Clone, Default, schemars::JsonSchema)]
@@ -26,7 +27,7 @@ impl Secret {
 impl PartialEq for Secret {
     fn eq(&self, other: &Self) -> bool {
         let digest = |secret: &Self| aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, secret.expose().as_bytes());
-        digest(self).as_ref().ct_eq(digest(other).as_ref()).into()
+        verify_slices_are_equal(digest(self).as_ref(), digest(other).as_ref()).is_ok()
     }
 }
 
@@ -78,5 +79,34 @@ impl SecretSource {
             text if text.contains(['\r', '\n', '\0']) => Err(format!("{place} must hold one line of UTF-8 text")),
             _ => Ok(secret),
         }
+    }
+}
+
+/// A user name, with the password as it was when it was read.
+#[derive(Clone, PartialEq)]
+pub struct Login {
+    pub username: String,
+    pub password: Secret,
+}
+
+impl Login {
+    /// The value of an `Authorization` header.
+    pub fn authorization(&self) -> String {
+        format!("Basic {}", self.basic())
+    }
+
+    fn basic(&self) -> String {
+        BASE64_STANDARD.encode(format!("{}:{}", self.username, self.password.expose()))
+    }
+
+    /// A peer's words, without the password if it has quoted it back.
+    pub fn scrub(&self, text: &str) -> String {
+        let (password, plain) = (self.password.expose(), format!("\0{}\0{}", self.username, self.password.expose()));
+        let forms = [self.basic(), BASE64_STANDARD.encode(plain), BASE64_STANDARD.encode(password), password.into()];
+        // A password that is very short, or part of the name, would also match other words and so give itself away.
+        forms
+            .iter()
+            .filter(|form| form.len() > 3 && !self.username.contains(*form))
+            .fold(text.into(), |text, form| text.replace(form, "[secret]"))
     }
 }

@@ -1,28 +1,29 @@
 //! `/ws`: subscriptions and publishing as JSON over a WebSocket. `docs/consuming.md` has the protocol.
 
+mod socket;
+
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::State;
-use axum::extract::ws::{Message as Frame, Utf8Bytes, WebSocket, WebSocketUpgrade};
+use axum::extract::ws::WebSocketUpgrade;
 use axum::response::Response;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
-use tokio::time::{Instant, MissedTickBehavior};
 
 use super::publish::publish;
+use super::stream::limited;
 use super::subscription::{Subscription, Wanted, next_among};
 use super::{Caller, Refusal, Server};
 use crate::config::{List, Period};
 use crate::fabric::Deliveries;
 use crate::fabric::group::Settlement;
 use crate::message::wire_json::{close, serialize};
+use socket::{Heard, Socket};
 
-const PING_EVERY: Duration = Duration::from_secs(15);
-
-/// A client that has answered no ping for this long is lost.
-const LONGEST_SILENCE: Duration = Duration::from_secs(45);
+/// In bytes. Parsed, such JSON takes many times its size. Only a body can be larger.
+const LONGEST_ID: usize = 256;
+const LARGEST_REQUEST: usize = 256 << 10;
 
 const DEFAULT_ACK_TIMEOUT: Period = Period::seconds(30);
 
@@ -41,10 +42,8 @@ enum Op {
 #[derive(Deserialize)]
 struct Request<'a> {
     op: Op,
-    #[serde(default)]
-    id: Value,
-    #[serde(default)]
-    seq: List<u64>,
+    id: Option<&'a RawValue>,
+    seq: Option<&'a RawValue>,
     reason: Option<String>,
     topic: Option<String>,
     #[serde(borrow)]
@@ -54,8 +53,8 @@ struct Request<'a> {
 #[derive(Default, Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
 enum Ack {
-    #[default]
     Auto,
+    #[default]
     Manual,
 }
 
@@ -69,14 +68,14 @@ struct Open {
 struct Relay {
     server: Arc<Server>,
     caller: Caller,
-    socket: WebSocket,
+    socket: Socket,
     open: Vec<Open>,
 }
 
 pub async fn upgrade(State(server): State<Arc<Server>>, caller: Caller, upgrade: WebSocketUpgrade) -> Response {
     limited(&server, upgrade).protocols(["tapline"]).on_upgrade(async move |socket| {
         let (sessions, ended) = (server.sessions.clone(), caller.account.ended.clone());
-        let mut relay = Relay { server, caller, socket, open: Vec::new() };
+        let mut relay = Relay { server, caller, socket: Socket::new(socket), open: Vec::new() };
         let session = async {
             if ended.run_until_cancelled(relay.run()).await.is_none_or(|ending| ending.is_ok()) {
                 futures_util::future::join_all(relay.open.drain(..).map(|open| open.subscription.close())).await;
@@ -86,9 +85,17 @@ pub async fn upgrade(State(server): State<Arc<Server>>, caller: Caller, upgrade:
     })
 }
 
-pub fn limited(server: &Server, upgrade: WebSocketUpgrade) -> WebSocketUpgrade {
-    let limit = server.config().http.max_request_size.0 as usize;
-    upgrade.read_buffer_size(16 << 10).max_message_size(limit).max_frame_size(limit)
+impl<'a> Request<'a> {
+    /// The request, and its id.
+    fn parse(json: &'a [u8]) -> Result<(Self, Value), Refusal> {
+        let request: Self = serde_json::from_slice(json).map_err(Refusal::invalid)?;
+        let id = request.id.unwrap_or(RawValue::NULL).get();
+        if id.len() > LONGEST_ID || (json.len() > LARGEST_REQUEST && !matches!(request.op, Op::Publish)) {
+            let limits = format!("an id has {LONGEST_ID} bytes at most, and all but a publish {LARGEST_REQUEST}");
+            return Err(Refusal::invalid(limits));
+        }
+        Ok((request, serde_json::from_str(id).map_err(Refusal::invalid)?))
+    }
 }
 
 fn failure(id: &Value, refusal: &Refusal) -> Value {
@@ -98,43 +105,29 @@ fn failure(id: &Value, refusal: &Refusal) -> Value {
 impl Relay {
     /// Returns when the client has gone: `Ok` if it said goodbye.
     async fn run(&mut self) -> Result<(), axum::Error> {
-        let (mut pings, mut pinged_at) = (tokio::time::interval_at(Instant::now() + PING_EVERY, PING_EVERY), None);
-        pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            self.socket.is_member =
+                self.open.iter().any(|open| open.ack == Ack::Manual && open.subscription.is_member());
             tokio::select! {
                 biased;
-                frame = self.socket.recv() => {
-                    pinged_at = None;
-                    match frame {
-                        Some(Ok(Frame::Text(text))) => self.answer(text.as_bytes()).await?,
-                        Some(Ok(Frame::Binary(bytes))) => self.answer(&bytes).await?,
-                        Some(Ok(Frame::Close(_))) => {
-                            // This sends the answer to it.
-                            self.socket.recv().await;
-                            return Ok(());
-                        }
-                        Some(Ok(_)) => {}
-                        Some(Err(error)) => return self.say(failure(&Value::Null, &Refusal::invalid(&error))).await.and(Err(error)),
-                        None => return Err(axum::Error::new("hung up")),
+                heard = self.socket.hear() => match heard {
+                    Ok(Heard::Request(json)) => self.answer(&json).await?,
+                    Ok(Heard::Nothing) => self.socket.ping().await?,
+                    Ok(Heard::Goodbye) => {
+                        self.socket.answer_goodbye().await;
+                        return Ok(());
                     }
-                }
-                now = pings.tick() => {
-                    if now - *pinged_at.get_or_insert(now) >= LONGEST_SILENCE {
-                        return Err(axum::Error::new("silent"));
-                    }
-                    self.socket.send(Frame::Ping(Default::default())).await?;
-                }
+                    Err(error) => return self.say(failure(&Value::Null, &Refusal::invalid(&error))).await.and(Err(error)),
+                },
                 next = next_among(&mut self.open, |open| (!open.is_paused).then_some(&mut open.subscription)) => {
                     self.pass_on(next).await?;
-                    // Its pings are behind these messages, and TCP will tell if it is gone.
-                    pinged_at = None;
                 }
             }
         }
     }
 
     async fn say(&mut self, reply: Value) -> Result<(), axum::Error> {
-        self.socket.send(Frame::Text(reply.to_string().into())).await
+        self.socket.send(reply.to_string().into()).await
     }
 
     /// Sends what the last of the open subscriptions has just given.
@@ -154,7 +147,7 @@ impl Relay {
                 close(&mut json, b']');
                 json.push(b'}');
                 let seqs = list.into_iter().map(|delivery| delivery.message.seq).collect();
-                self.socket.send(Frame::Text(Utf8Bytes::try_from(json).map_err(axum::Error::new)?)).await?;
+                self.socket.send(json).await?;
                 if open.ack == Ack::Auto {
                     open.subscription.settle(seqs, Settlement::Ack);
                 }
@@ -168,17 +161,17 @@ impl Relay {
     }
 
     async fn answer(&mut self, json: &[u8]) -> Result<(), axum::Error> {
-        let reply = match serde_json::from_slice::<Request>(json) {
-            Ok(request) => {
-                self.carry_out(&request, json).await.unwrap_or_else(|refusal| Some(failure(&request.id, &refusal)))
+        let reply = match Request::parse(json) {
+            Ok((request, id)) => {
+                self.carry_out(&request, &id, json).await.unwrap_or_else(|refusal| Some(failure(&id, &refusal)))
             }
-            Err(error) => Some(failure(&Value::Null, &Refusal::invalid(error))),
+            Err(refusal) => Some(failure(&Value::Null, &refusal)),
         };
         if let Some(reply) = reply { self.say(reply).await } else { Ok(()) }
     }
 
-    async fn carry_out(&mut self, request: &Request<'_>, json: &[u8]) -> Result<Option<Value>, Refusal> {
-        let Request { op, id, .. } = request;
+    async fn carry_out(&mut self, request: &Request<'_>, id: &Value, json: &[u8]) -> Result<Option<Value>, Refusal> {
+        let op = &request.op;
         let position = self.open.iter().position(|open| open.id == *id);
         let position = position.ok_or_else(|| Refusal::missing(format!("no subscription has the id {id}")));
         let kind = match op {
@@ -189,12 +182,13 @@ impl Relay {
                 let receipt = publish(&self.server, &self.caller, request.topic.as_deref(), &[body]).await?;
                 return Ok(Some(json!({ "type": "published", "id": id, "seq": receipt.seq })));
             }
-            Op::Ack | Op::Nack if request.seq.is_empty() => return Err(Refusal::invalid("`seq` is missing")),
             Op::Ack | Op::Nack => {
+                let seqs = request.seq.ok_or_else(|| Refusal::invalid("`seq` is missing"))?;
+                let List(seqs) = serde_json::from_str(seqs.get()).map_err(Refusal::invalid)?;
                 let nack =
                     || Settlement::Nack(request.reason.clone().unwrap_or_else(|| "its consumer refused it".into()));
                 let settlement = if matches!(op, Op::Ack) { Settlement::Ack } else { nack() };
-                self.open[position?].subscription.settle(request.seq.to_vec(), settlement);
+                self.open[position?].subscription.settle(seqs, settlement);
                 return Ok(None);
             }
             Op::Pause | Op::Resume => {
