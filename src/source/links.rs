@@ -134,7 +134,7 @@ impl Links {
     /// Starts the server's deadlines again, after a spell in which we did not listen to it.
     pub fn excuse_silence(&mut self) {
         let now = Instant::now();
-        self.all().for_each(|link| link.touch(now));
+        self.all().for_each(|link| link.restart_deadlines(now));
     }
 
     pub fn on_disconnect(&mut self, shared: &Shared) {

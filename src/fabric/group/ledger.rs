@@ -108,6 +108,18 @@ impl<S> Ledger<S> {
             .flat_map(|claim| claim.seqs.iter().copied())
     }
 
+    /// Adds a claim on new messages. One that is only `leased` joins the member's last, which keeps the record small.
+    pub fn add(&mut self, claim: Claim, leased: bool) {
+        let is_alike = |last: &&mut Claim| {
+            (last.member, last.failures, last.mishaps, last.are_letters) == (claim.member, 0, 0, false)
+                && last.seqs.last() < claim.seqs.first()
+        };
+        match self.claims.iter_mut().rev().find(is_alike).filter(|_| leased) {
+            Some(last) => last.seqs.extend(claim.seqs),
+            None => self.claims.push(claim),
+        }
+    }
+
     /// Takes these rising sequence numbers out of the claims that `among` picks, and returns them as claims.
     pub fn extract(&mut self, seqs: &[u64], among: impl Fn(&Claim) -> bool) -> Vec<Claim> {
         let mut extracted = Vec::new();

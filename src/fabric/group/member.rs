@@ -169,7 +169,9 @@ impl Worker {
         let deliveries = match next {
             // More may be waiting, so this says nothing of how far the member has come.
             Next::Redeliver => Some(Deliveries { list: self.redeliver(room).await?, next: 0 }),
-            Next::Claim(page) => self.group.advance(&page, &ledger, fresh_room, Some((self.id, self.hold()))).await?,
+            Next::Claim(page) => {
+                self.group.advance(&page, &ledger, fresh_room, Some((self.id, self.terms.ack_timeout))).await?
+            }
             Next::Report => Some(Deliveries { list: Vec::new(), next: ledger.next }),
         };
         self.before_claim = None;
@@ -184,8 +186,12 @@ impl Worker {
         let Some(before) = &self.before_claim else { return Ok(()) };
         let handed_out: std::collections::HashSet<_> = before.held_by(self.id).collect();
         let undo = |ledger: &mut Ledger, now| {
-            let is_new = |claim: &&mut Claim| claim.member == Some(self.id) && !handed_out.contains(&claim.seqs[0]);
-            ledger.claims.iter_mut().filter(is_new).for_each(|claim| claim.release(now));
+            let mut new: Vec<_> = ledger.held_by(self.id).filter(|seq| !handed_out.contains(seq)).collect();
+            new.sort_unstable();
+            for mut claim in ledger.extract(&new, |_| true) {
+                claim.release(now);
+                ledger.claims.push(claim);
+            }
         };
         self.group.refresh().await?;
         self.group.update(undo).await?;
@@ -193,12 +199,8 @@ impl Worker {
         Ok(())
     }
 
-    fn hold(&self) -> Duration {
-        self.terms.ack_timeout.unwrap_or(LEASE)
-    }
-
     async fn redeliver(&self, room: usize) -> Result<Vec<Delivery>, GroupError> {
-        let (id, most, hold) = (self.id, room.min(REDELIVERY_STEP), self.hold());
+        let (id, most, hold) = (self.id, room.min(REDELIVERY_STEP), self.terms.ack_timeout.unwrap_or(LEASE));
         let claim = self.group.update(|ledger, now| ledger.claim_waiting(id, most, now, after(now, hold))).await?;
         let Some(claim) = claim else { return Ok(Vec::new()) };
         if claim.is_spent(self.group.current()?.max_tries) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::{Mutex, watch};
 
-use super::ledger::{Ledger, MemberId, after};
+use super::ledger::{Claim, Ledger, MemberId, after};
 use super::{GroupError, PREFIX};
 use crate::fabric::{Deliveries, Fabric, Page, Unavailable};
 
@@ -120,14 +120,14 @@ impl Group {
         }
     }
 
-    /// Moves the group through `page`, claiming up to `most` wanted messages for a member and a time.
+    /// Moves the group through `page`, claiming up to `most` wanted messages for a member with a timeout.
     /// With `most` at 0 it only skips what is not wanted. `None` if another member got there first.
     pub async fn advance(
         &self,
         page: &Page,
         from: &Ledger,
         most: usize,
-        claimant: Option<(MemberId, Duration)>,
+        claimant: Option<(MemberId, Option<Duration>)>,
     ) -> Result<Option<Deliveries>, GroupError> {
         let mut lost = from.lost;
         let picked = from.selection.pick(page, from.next..u64::MAX, most, &mut lost);
@@ -136,9 +136,9 @@ impl Group {
                 return false;
             }
             (ledger.next, ledger.lost) = (picked.next, lost);
-            if let Some((member, hold)) = claimant.filter(|_| !picked.list.is_empty()) {
+            if let Some((member, timeout)) = claimant.filter(|_| !picked.list.is_empty()) {
                 let seqs = picked.list.iter().map(|delivery| delivery.message.seq).collect();
-                ledger.claims.push(super::ledger::Claim::new(seqs, Some(member), after(now, hold)));
+                ledger.add(Claim::new(seqs, Some(member), after(now, timeout.unwrap_or(LEASE))), timeout.is_none());
             }
             true
         });

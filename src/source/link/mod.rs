@@ -37,6 +37,8 @@ pub struct Link {
     pipeline: Option<mpsc::UnboundedSender<Arrivals>>,
     status: Arc<ReceiverStatus>,
     wish: Wish,
+    /// The subscription that the settings ask for.
+    wanted: Subscription,
     /// The durable subscription that the server has under this name.
     remembered: Option<Subscription>,
     /// Whether `remembered`, which the settings replace, has been emptied.
@@ -84,6 +86,7 @@ impl Link {
         let link = Self {
             channel,
             allowance: Allowance::new(&settings),
+            wanted: Subscription::of(&settings),
             settings,
             pipeline,
             status,
@@ -121,6 +124,10 @@ impl Link {
     /// Notes that something happened, so that deadlines start again and the next step is due.
     pub fn touch(&mut self, now: Instant) {
         self.wake_at = Some(now);
+        self.restart_deadlines(now);
+    }
+
+    pub fn restart_deadlines(&mut self, now: Instant) {
         self.session.iter_mut().for_each(|session| session.active_at = now);
     }
 
@@ -157,7 +164,7 @@ impl Link {
 
     /// Whether the session is on a subscription that the settings replace.
     fn is_on_old(&self) -> bool {
-        self.session.as_ref().is_some_and(|session| session.subscription != Subscription::of(&self.settings))
+        self.session.as_ref().is_some_and(|session| session.subscription != self.wanted)
     }
 
     fn forget(&mut self, shared: &Shared) {

@@ -81,10 +81,10 @@ impl Link {
             return None;
         }
         if self.wants_session() && self.retry_at <= Instant::now() {
-            let wanted = Subscription::of(&self.settings);
-            let has_business =
-                |old: &Subscription| self.wish == Wish::Close || (old.is_replaced_by(&wanted) && !self.may_replace);
-            let subscription = self.remembered.clone().filter(has_business).unwrap_or(wanted);
+            let has_business = |old: &Subscription| {
+                self.wish == Wish::Close || (old.is_replaced_by(&self.wanted) && !self.may_replace)
+            };
+            let subscription = self.remembered.clone().filter(has_business).unwrap_or_else(|| self.wanted.clone());
             self.session = Some(Session::begin(self.channel, &self.settings, subscription, out));
         }
         self.wants_session().then_some(self.retry_at)

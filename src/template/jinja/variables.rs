@@ -39,7 +39,7 @@ impl Variables {
         self.form.get_or_init(|| {
             let mut json = Vec::new();
             self.message.write_json(self.extras.loss_gap, &mut json);
-            from_json(&String::from_utf8_lossy(&json), 0)
+            from_json(str::from_utf8(&json).unwrap_or_default(), 0)
         })
     }
 
@@ -50,7 +50,7 @@ impl Variables {
             message::Value::Int(number) => Some(i64::try_from(number).map_or(number.into(), Value::from)),
             message::Value::Float(number) => Some(number.into()),
             message::Value::Text(text) => Some((*text).into()),
-            message::Value::Compound(json) => Some(from_json(&json, 0)),
+            message::Value::Compound(json) => Some(from_json(&json.replace(['\r', '\n'], ""), 0)),
         }
     }
 }
@@ -70,12 +70,11 @@ impl Object for Variables {
     }
 }
 
+/// The text is on one line.
 fn from_json(json: &str, depth: usize) -> Value {
     match json.as_bytes() {
         [b'{' | b'[', ..] if depth == DEEPEST => json.into(),
-        [b'{' | b'[', ..] => {
-            Value::from_object(Json { text: json.replace(['\r', '\n'], ""), depth, opened: OnceLock::new() })
-        }
+        [b'{' | b'[', ..] => Value::from_object(Json { text: json.into(), depth, opened: OnceLock::new() }),
         _ => serde_json::from_str(json).unwrap_or_else(|_| json.into()),
     }
 }
