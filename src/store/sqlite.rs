@@ -47,6 +47,7 @@ pub fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
     }
     db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 33554432")
         .map_err(explain)?;
+    db.pragma_update(None, "cache_size", -1024).map_err(explain)?;
     for (next, migration) in (version + 1..).zip(pending) {
         let transaction = db.transaction()?;
         transaction.execute_batch(&format!("{migration}; PRAGMA user_version = {next}")).map_err(explain)?;

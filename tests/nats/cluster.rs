@@ -92,3 +92,28 @@ async fn nodes_that_restart_after_trimming_keep_what_a_group_needs() {
     rig.well().await;
     assert_eq!(indexes(&rig.replay(">", 801).await), Vec::from_iter(800..1000));
 }
+
+#[tokio::test]
+async fn an_event_that_a_full_stream_refused_is_stored_once_there_is_room() {
+    let Some(nats) = Nats::start(3, "") else { return };
+    let rig = Rig::working(&format!("{}max_size = '256KiB'", nats.keys())).await;
+    rig.groups.define(&group("slow", ">")).await.unwrap();
+    rig.publish(events(9..10)).await;
+    // Another gateway takes the last bytes, and this one's write comes just after.
+    let client = client(&nats.nodes[0]).await;
+    let is_refused = async |id: String| {
+        let headers = async_nats::HeaderMap::from_iter([(async_nats::header::NATS_MESSAGE_ID, id.parse().unwrap())]);
+        let reply = client.request_with_headers("ontap.other", headers, vec![0; 20_000].into()).await;
+        reply.is_ok_and(|reply| str::from_utf8(&reply.payload).unwrap().contains("maximum bytes"))
+    };
+    until("a full stream", async || is_refused(fastrand::u64(..).to_string()).await).await;
+    assert!(is_refused(events(1..2)[0].id.to_string()).await);
+
+    rig.groups.delete("slow", None).await.unwrap();
+    rig.publish(events(0..3)).await;
+    rig.publish(events(0..3)).await;
+    let mut stored = indexes(&rig.replay(">", 1).await);
+    stored.retain(|&index| index < 3);
+    stored.sort_unstable();
+    assert_eq!(stored, [0, 1, 2]);
+}

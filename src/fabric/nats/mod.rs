@@ -5,6 +5,7 @@ mod consumer;
 mod lane;
 mod leases;
 mod link;
+mod progress;
 mod publish;
 mod read;
 mod record;

@@ -8,6 +8,7 @@ use futures_util::{FutureExt, StreamExt};
 use serde::Deserialize;
 
 use super::lane::Turn;
+use super::progress::Progress;
 use super::record::{Encoder, Record};
 use super::session::{Inbox, PATIENCE, Refusal, broken, code, unheard};
 use super::stream::{check_subject, subject_for};
@@ -24,10 +25,10 @@ const LARGEST_FLIGHT_BYTES: u64 = 4 << 20;
 /// What a stream counts for a message, beside its subject, headers and payload.
 const STORAGE_OVERHEAD: u64 = 34;
 
-/// A batch that failed part of the way. Its next try leaves out what is confirmed, however long it has waited.
+/// A batch that failed part of the way.
 pub struct Unfinished {
     batch: Weak<Batch>,
-    outcomes: Vec<Option<Outcome>>,
+    progress: Progress,
     reason: Unavailable,
 }
 
@@ -45,20 +46,21 @@ struct Confirmation<'a> {
 impl Shared {
     pub(super) async fn publish(&self, batch: &Arc<Batch>, turn: Turn) -> Published {
         let is_this = |unfinished: &Unfinished| std::ptr::eq(unfinished.batch.as_ptr(), Arc::as_ptr(batch));
-        let earlier = self.unfinished.lock().iter().find(|known| is_this(known)).map(|known| known.outcomes.clone());
+        let earlier = self.unfinished.lock().iter().find(|known| is_this(known)).map(|known| known.progress.clone());
         let is_retry = earlier.is_some();
-        let mut outcomes = earlier.unwrap_or_else(|| vec![None; batch.messages.len()]);
-        let result = self.attempt(batch, &mut outcomes, turn).await;
+        let mut progress = earlier.unwrap_or_else(|| Progress::new(batch.messages.len()));
+        let result = self.attempt(batch, &mut progress, turn).await;
         if is_retry || result.is_err() {
             let mut unfinished = self.unfinished.lock();
             unfinished.retain(|known| !is_this(known));
             if let Err(reason) = result.clone() {
-                unfinished.push(Unfinished { batch: Arc::downgrade(batch), outcomes: outcomes.clone(), reason });
+                progress.note_failed_try();
+                unfinished.push(Unfinished { batch: Arc::downgrade(batch), progress: progress.clone(), reason });
             }
             drop(unfinished);
             self.review_unfinished();
         }
-        result.map(|()| outcomes.into_iter().flatten().collect())
+        result.map(|()| progress.outcomes.into_iter().flatten().collect())
     }
 
     /// A failed write is a fault for as long as someone still has it to make.
@@ -68,11 +70,11 @@ impl Shared {
         self.report(Source::Publish, unfinished.last().map(|known| known.reason.clone()));
     }
 
-    async fn attempt(&self, batch: &Batch, outcomes: &mut [Option<Outcome>], turn: Turn) -> Result<(), Unavailable> {
-        if outcomes.is_empty() {
+    async fn attempt(&self, batch: &Batch, progress: &mut Progress, turn: Turn) -> Result<(), Unavailable> {
+        if batch.messages.is_empty() {
             return Ok(());
         }
-        let _permits = self.in_flight.acquire_many(outcomes.len().min(LARGEST_FLIGHT) as u32).await;
+        let _permits = self.in_flight.acquire_many(batch.messages.len().min(LARGEST_FLIGHT) as u32).await;
         let view = self.view().await?;
         if turn.after.is_some_and(|session| session.is_lost()) {
             return Err(broken(""));
@@ -84,33 +86,35 @@ impl Shared {
         let mut flight = Flight { shared: self, view: &view, inbox: &mut inbox, sent: Vec::new(), bytes: 0 };
         let (mut encoder, mut subjects) = (Encoder::default(), Subjects::default());
         for (index, message) in batch.messages.iter().enumerate() {
-            if outcomes[index].is_some() {
+            if progress.outcomes[index].is_some() {
                 continue;
             }
             let overhead = STORAGE_OVERHEAD + message.topic.len() as u64;
             let most = largest.min(capacity.saturating_sub(overhead)) as usize;
             let subject = subjects.of(self, &view, &message.topic).await?;
-            let (subject, record) = match subject.and_then(|subject| Ok((subject, encoder.encode(message, most)?))) {
+            let (subject, record) = match subject
+                .and_then(|subject| Ok((subject, encoder.encode(message, progress.spelling(index), most)?)))
+            {
                 Ok(ready) => ready,
                 Err(reason) => {
-                    outcomes[index] = Some(Outcome::Refused(reason));
+                    progress.outcomes[index] = Some(Outcome::Refused(reason));
                     continue;
                 }
             };
             let size = record.size() as u64 + overhead;
             // Left to the server, a full stream would refuse a message and still take a smaller one that came after.
             while !self.room.lock().take(size) {
-                flight.land(outcomes).await?;
+                flight.land(progress).await?;
                 self.make_room(&view.session, Some(size)).await?;
             }
             flight.bytes += size;
             flight.send(index, subject, record).await?;
             if flight.sent.len() == LARGEST_FLIGHT || flight.bytes >= LARGEST_FLIGHT_BYTES {
-                flight.land(outcomes).await?;
+                flight.land(progress).await?;
             }
         }
         _ = turn.sent.send(view.session.clone());
-        flight.land(outcomes).await?;
+        flight.land(progress).await?;
         drop(flight);
         view.session.recycle(inbox);
         Ok(())
@@ -174,7 +178,7 @@ impl Flight<'_> {
     }
 
     /// Waits for all the answers, and fails if any says to try again.
-    async fn land(&mut self, outcomes: &mut [Option<Outcome>]) -> Result<(), Unavailable> {
+    async fn land(&mut self, progress: &mut Progress) -> Result<(), Unavailable> {
         let (mut waiting, mut result, mut highest) = (self.sent.len(), Ok(()), 0);
         while waiting > 0 {
             let reply = self.view.session.within(PATIENCE, self.inbox.replies.next().map(Ok)).await?;
@@ -184,11 +188,15 @@ impl Flight<'_> {
                 continue;
             };
             waiting -= 1;
-            if let Ok(Outcome::Stored(seq)) = outcome {
+            if let Ok(Some(Outcome::Stored(seq))) = outcome {
                 highest = highest.max(seq);
             }
             match outcome {
-                Ok(outcome) => outcomes[index] = Some(outcome),
+                Ok(Some(outcome)) => progress.outcomes[index] = Some(outcome),
+                Ok(None) => {
+                    progress.staged.push(index);
+                    result = Err(Unavailable::because("NATS is still storing an earlier copy of a message"));
+                }
                 Err(reason) => result = Err(reason),
             }
         }
@@ -202,20 +210,22 @@ impl Flight<'_> {
         result
     }
 
-    /// `None` for a reply that is not the stream's: any subscriber to the topic may send one.
-    fn outcome(&self, reply: &async_nats::Message) -> Option<Result<Outcome, Unavailable>> {
+    /// `None` for a reply that is not the stream's: any subscriber to the topic may send one. No outcome means that
+    /// the server is still storing a copy.
+    fn outcome(&self, reply: &async_nats::Message) -> Option<Result<Option<Outcome>, Unavailable>> {
         if reply.status == Some(StatusCode::NO_RESPONDERS) {
             return Some(Err(unheard()));
         }
         let Confirmation { stream, seq, duplicate, error } = serde_json::from_slice(&reply.payload).ok()?;
         (stream == self.shared.name).then(|| match error {
             Some(refusal) if matches!(refusal.code, code::MESSAGE_TOO_LARGE | code::HEADERS_TOO_LARGE) => {
-                Ok(Outcome::Refused(Unavailable::from(*refusal).0))
+                Ok(Some(Outcome::Refused(Unavailable::from(*refusal).0)))
             }
+            Some(refusal) if refusal.code == code::STILL_STORING => Ok(None),
             Some(refusal) => Err((*refusal).into()),
-            None if seq == 0 => Err(Unavailable::because("NATS is still storing an earlier copy of a message")),
-            None if duplicate => Ok(Outcome::Duplicate(seq + self.view.offset)),
-            None => Ok(Outcome::Stored(seq + self.view.offset)),
+            None if seq == 0 => Ok(None),
+            None if duplicate => Ok(Some(Outcome::Duplicate(seq + self.view.offset))),
+            None => Ok(Some(Outcome::Stored(seq + self.view.offset))),
         })
     }
 }

@@ -78,11 +78,11 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    /// The message's record, or why there is none within `most` bytes.
-    pub fn encode(&mut self, message: &Message, most: usize) -> Result<Record, String> {
-        let mut record = self.readable(message);
+    /// The message's record, or why there is none within `most` bytes. A `spelling` above 0 follows its id.
+    pub fn encode(&mut self, message: &Message, spelling: u32, most: usize) -> Result<Record, String> {
+        let mut record = self.readable(message, spelling);
         if !record.fits(most) {
-            record = self.start(message, message.amqp.clone(), 0);
+            record = self.start(message, spelling, message.amqp.clone(), 0);
             record.add(AMQP).push('.');
             record.add(CONTENT_TYPE).push_str("application/amqp");
         }
@@ -99,7 +99,7 @@ impl Encoder {
     }
 
     /// A record with the id and the origin, and room for about `more` bytes of values.
-    fn start(&mut self, message: &Message, payload: Bytes, more: usize) -> Record {
+    fn start(&mut self, message: &Message, spelling: u32, payload: Bytes, more: usize) -> Record {
         const ID_AND_NAMES: usize = 112;
         self.origin.take_if(|(known, _)| !Arc::ptr_eq(known, &message.origin));
         let (_, origin) = self.origin.get_or_insert_with(|| {
@@ -109,6 +109,9 @@ impl Encoder {
         });
         let mut record = Record { block: String::with_capacity(ID_AND_NAMES + origin.len() + more), payload };
         record.block.push_str(str::from_utf8(&message.id.hex()).unwrap_or_default());
+        if spelling > 0 {
+            record.block.extend(["-", &spelling.to_string()]);
+        }
         record.add(ORIGIN).push_str(origin);
         if message.dropped_before > 0 {
             record.add(DROPPED).push_str(&message.dropped_before.to_string());
@@ -116,7 +119,7 @@ impl Encoder {
         record
     }
 
-    fn readable(&mut self, message: &Message) -> Record {
+    fn readable(&mut self, message: &Message, spelling: u32) -> Record {
         let (amqp, sections) = (&message.amqp, Sections::of(&message.amqp));
         let (payload, head, tail) = match body_range(amqp, &sections) {
             Some(body) => (amqp.slice(body.clone()), &amqp[..body.start], Some(&amqp[body.end..])),
@@ -126,7 +129,7 @@ impl Encoder {
         if sections.application_properties.is_map() {
             wire_json::write(&mut self.json, sections.application_properties);
         }
-        let mut record = self.start(message, payload, self.json.len() + head.len() / 3 * 4);
+        let mut record = self.start(message, spelling, payload, self.json.len() + head.len() / 3 * 4);
         if !self.json.is_empty() {
             push_inert(record.add(PROPERTIES), &self.json);
         }
@@ -193,7 +196,7 @@ impl Decoder {
         let (mut id, mut origin, mut rest, mut dropped_before) = (None, None, None, 0);
         for (name, value) in headers {
             match name {
-                "Nats-Msg-Id" => id = value.parse().ok(),
+                "Nats-Msg-Id" => id = value.split('-').next()?.parse().ok(),
                 ORIGIN => origin = Some(value),
                 AMQP => rest = Some(value),
                 DROPPED => dropped_before = value.parse().ok()?,

@@ -36,8 +36,9 @@ pub mod code {
     pub const SUBJECTS_OVERLAP: u32 = 10065;
     pub const NOT_CLUSTERED: u32 = 10074;
     pub const HEADERS_TOO_LARGE: u32 = 10097;
+    pub const STILL_STORING: u32 = 10158;
     /// The revision is wrong, or a write with the same id or to the same subject is in flight.
-    pub const CONFLICTS: [u32; 3] = [10071, 10158, 10164];
+    pub const CONFLICTS: [u32; 3] = [10071, STILL_STORING, 10164];
 }
 
 /// JetStream's answer when it will not do something.

@@ -11,7 +11,7 @@ const WORRYING: u64 = 80;
 const ROUND: Duration = Duration::from_secs(2);
 
 /// The part that health shows meanwhile.
-const PART: (&str, &str) = ("fabric", "backlog");
+const PART: (&str, &str) = ("retention", "backlog");
 
 /// Never returns.
 pub async fn watch(context: Context, settings: config::Fabric) {
