@@ -1,6 +1,7 @@
 //! Opens SQLite files: creates them whole, checks them, and brings their format up to date.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
@@ -9,6 +10,13 @@ use super::{Unavailable, write_atomically};
 
 /// A larger file would hold up the start for too long. Damage in it shows when that part is read.
 const LARGEST_CHECKED_WHOLE: u64 = 512 << 20;
+
+/// What the write-ahead log is cut back to.
+const LARGEST_WAL: u64 = 32 << 20;
+
+/// How long a write waits for another program's lock, and a checkpoint for the reads that are under way.
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+const READ_PATIENCE: Duration = Duration::from_millis(100);
 
 /// Opens a file for writing. `migrations[N]` takes format version N to N + 1, so their count is today's version.
 pub fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
@@ -45,9 +53,11 @@ pub fn open(path: &Path, migrations: &[&str]) -> anyhow::Result<Connection> {
             return Err(damaged(path, &verdict.replace('\n', " ")));
         }
     }
-    db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 33554432")
-        .map_err(explain)?;
-    db.pragma_update(None, "cache_size", -1024).map_err(explain)?;
+    let settings = format!(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {LARGEST_WAL};
+         PRAGMA cache_size = -1024"
+    );
+    db.execute_batch(&settings).and_then(|()| db.busy_timeout(LOCK_PATIENCE)).map_err(explain)?;
     for (next, migration) in (version + 1..).zip(pending) {
         let transaction = db.transaction()?;
         transaction.execute_batch(&format!("{migration}; PRAGMA user_version = {next}")).map_err(explain)?;
@@ -61,6 +71,17 @@ pub fn open_reader(path: &Path) -> rusqlite::Result<Connection> {
     let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     db.pragma_update(None, "cache_size", -512)?;
     Ok(db)
+}
+
+/// Empties a write-ahead log that has grown too large. SQLite does so only at a moment when no one reads, and readers
+/// that overlap never give it one.
+pub fn bound_wal(db: &Connection, path: &Path) -> rusqlite::Result<()> {
+    if path.with_file_name(wal_name(path)).metadata().is_ok_and(|wal| wal.len() > LARGEST_WAL) {
+        db.busy_timeout(READ_PATIENCE)?;
+        let checkpoint = db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        db.busy_timeout(LOCK_PATIENCE).and(checkpoint)?;
+    }
+    Ok(())
 }
 
 fn wal_name(path: &Path) -> String {
@@ -110,6 +131,21 @@ mod tests {
         assert_eq!(db.query_row("SELECT a + b FROM t", [], |row| row.get(0)), Ok(8));
         drop(db);
         assert!(open(&path, &[FIRST]).unwrap_err().to_string().contains("version 2, which is newer"));
+    }
+
+    #[test]
+    fn a_log_that_a_reader_let_grow_is_emptied() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("x.db");
+        let (db, reader) = (open(&path, &[FIRST]).unwrap(), open_reader(&path).unwrap());
+        let wal_size = || dir.path().join("x.db-wal").metadata().unwrap().len();
+        reader.execute_batch("BEGIN; SELECT count(*) FROM t").unwrap();
+        db.execute("INSERT INTO t VALUES (zeroblob(?))", [LARGEST_WAL as i64]).unwrap();
+        bound_wal(&db, &path).unwrap();
+        assert!(wal_size() > LARGEST_WAL);
+        reader.execute_batch("COMMIT").unwrap();
+        bound_wal(&db, &path).unwrap();
+        assert_eq!(wal_size(), 0);
     }
 
     #[test]

@@ -106,7 +106,7 @@ impl TryFrom<String> for Jinja {
         environment.set_auto_escape_callback(|_| AutoEscape::Json);
         environment.set_formatter(escape::mark);
         // These would mark a value as escaped for one place, wherever it stands. Escaping is done already.
-        for name in ["tojson", "escape", "e", "urlencode"] {
+        for name in ["tojson", "escape", "e"] {
             environment.add_filter(name, |value: Value| value);
         }
         environment.add_filter("unix_time", |time: &str| {

@@ -60,6 +60,8 @@ impl Writer {
             if is_tick {
                 tick_at = Instant::now() + TICK;
                 self.log.iter_mut().for_each(|log| log.seen.evict_idle());
+                // A failing disk shows in the next commit.
+                _ = crate::store::sqlite::bound_wal(&self.db, &self.shared.path);
             }
             self.commit(publishes, is_tick);
             if done.is_some() {
