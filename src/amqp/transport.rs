@@ -31,6 +31,8 @@ pub struct Transport {
     /// Encoded frames, which go out while the transport is being waited on.
     pub out: Vec<u8>,
     is_flushing: bool,
+    /// Why sending has failed. A sink must not be used again after that.
+    failure: Option<Broken>,
     /// Whether the last call took a whole burst.
     is_busy: bool,
     silence: Duration,
@@ -54,6 +56,7 @@ impl Transport {
             splitter,
             out,
             is_flushing: false,
+            failure: None,
             is_busy: false,
             silence,
             heartbeat: None,
@@ -145,13 +148,20 @@ impl Transport {
     }
 
     fn poll_send(&mut self, context: &mut Context) -> Poll<Result<(), Broken>> {
+        if self.failure.is_none() {
+            self.failure = ready!(self.poll_flush(context)).err().map(lost);
+        }
+        Poll::Ready(self.failure.clone().map_or(Ok(()), Err))
+    }
+
+    fn poll_flush(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
         while !self.is_flushed() {
             if !self.is_flushing {
-                ready!(self.pipe.poll_ready_unpin(context)).map_err(lost)?;
-                self.pipe.start_send_unpin(std::mem::take(&mut self.out).into()).map_err(lost)?;
+                ready!(self.pipe.poll_ready_unpin(context))?;
+                self.pipe.start_send_unpin(std::mem::take(&mut self.out).into())?;
                 (self.is_flushing, self.spoke_at) = (true, Instant::now());
             }
-            ready!(self.pipe.poll_flush_unpin(context)).map_err(lost)?;
+            ready!(self.pipe.poll_flush_unpin(context))?;
             self.is_flushing = false;
         }
         Poll::Ready(Ok(()))
@@ -176,5 +186,24 @@ impl Transport {
             self.timer.as_mut().reset(beat_at.map_or(limit, |beat_at| beat_at.min(limit)));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::TryStreamExt;
+    use tokio_util::codec::{BytesCodec, Framed};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_pipe_that_has_failed_is_left_alone() {
+        let near = Framed::new(tokio::io::duplex(8).0, BytesCodec::new()).map_ok(Bytes::from);
+        let mut transport = Transport::new(SinkExt::<Bytes>::sink_map_err(near, |error| error), Duration::from_secs(9));
+        for _ in 0..2 {
+            transport.out.extend(HEARTBEAT);
+            assert!(matches!(transport.next().await, Err(Broken::Lost(_))));
+        }
+        transport.hang_up().await;
     }
 }

@@ -59,13 +59,14 @@ impl Links {
     /// Has every link finish what is in flight and detach.
     pub fn leave(&mut self, shared: &Shared) {
         self.is_leaving = true;
-        self.all().for_each(Link::retire);
+        self.all().filter(|link| !link.is_understudy).for_each(Link::retire);
         self.refill(shared);
     }
 
     /// Drops finished links, and makes one for each receiver and each orphan that has none.
     fn refill(&mut self, shared: &Shared) {
-        self.slots.iter_mut().for_each(|slot| _ = slot.take_if(|link| link.is_finished()));
+        let finished = self.slots.iter_mut().filter_map(|slot| slot.take_if(|link| link.is_finished()));
+        finished.for_each(|mut link| link.stop_short(shared));
         if self.is_leaving {
             return;
         }
@@ -181,7 +182,7 @@ impl Links {
             }
         }
         for channel in alone.into_values() {
-            self.on(channel).into_iter().for_each(Link::retire);
+            self.on(channel).into_iter().for_each(Link::dismiss);
         }
         let is_swapping = self.all().any(|link| link.is_understudy || link.cover != Cover::None);
         self.is_swapping = is_swapping;

@@ -22,6 +22,8 @@ pub struct Record {
     pub hosts: Vec<String>,
     /// The durable subscriptions that exist on the server, by client id and link name.
     pub subscriptions: BTreeMap<String, BTreeMap<String, Subscription>>,
+    /// By link name, the subscriptions that are being replaced, and that the server may still have.
+    pub replaced: BTreeMap<String, Subscription>,
     pub paused: BTreeSet<String>,
     pub closed: BTreeSet<String>,
     pub refusal: Option<Refusal>,
@@ -84,6 +86,10 @@ impl Recorder {
                 tokio::time::sleep(backoff.fail()).await;
             }
         }
+    }
+
+    pub fn is_saved(&self) -> bool {
+        *self.saved.borrow() == *self.wanted.borrow()
     }
 
     /// Whether the changes so far are saved within `patience`.

@@ -34,6 +34,10 @@ pub enum Phase {
 pub struct Session {
     channel: u16,
     pub subscription: Subscription,
+    /// Whether it attaches with no source, only to learn which subscription the server has.
+    pub is_question: bool,
+    /// The topic and the selector in the server's answer.
+    answer: (Option<String>, Option<String>),
     pub phase: Phase,
     pub inbound: Inbound,
     /// Known once the server has answered.
@@ -50,10 +54,16 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn begin(channel: u16, settings: &Receiver, subscription: Subscription, out: &mut Vec<u8>) -> Self {
+    pub fn begin(
+        channel: u16,
+        settings: &Receiver,
+        subscription: Subscription,
+        is_question: bool,
+        out: &mut Vec<u8>,
+    ) -> Self {
         let attach = Attach {
             rcv_settle_mode: if settings.autosettle { ReceiverSettleMode::First } else { ReceiverSettleMode::Second },
-            source: Some(source(&subscription).into()),
+            source: (!is_question).then(|| source(&subscription).into()),
             target: Some(Box::new(Target { address: settings.target.clone(), ..Target::default() }.into())),
             ..amqp::attach(&settings.name, 0, Role::Receiver)
         };
@@ -62,6 +72,8 @@ impl Session {
         Self {
             channel,
             subscription,
+            is_question,
+            answer: (None, None),
             phase: Phase::Attaching(None),
             inbound: Inbound::new(channel, settings.max_message_size.0, settings.autosettle),
             attachment: None,
@@ -82,6 +94,7 @@ impl Session {
         self.phase = Phase::Attaching(Some(Instant::now() + source.address.as_ref().map_or(DOUBT, |_| Duration::ZERO)));
         let Subscription { topic, filter, dynamic, .. } = &self.subscription;
         let echoed = selector::find(&source).map(|(_, text)| text.trim());
+        self.answer = (source.address.clone(), echoed.map(Into::into));
         let filter = filter.as_ref().map(|selector| selector.filter().clone());
         self.attachment = Some(Arc::new(Attachment {
             topic: source.address.clone().filter(|_| *dynamic).unwrap_or_else(|| topic.clone()),
@@ -89,6 +102,12 @@ impl Session {
             channel: self.channel,
             notes: notes.clone(),
         }));
+    }
+
+    /// Whether the server's answer describes this subscription.
+    pub fn is_on(&self, subscription: &Subscription) -> bool {
+        let selector = subscription.filter.as_ref().map(|selector| selector.to_string().trim().to_owned());
+        self.answer == (Some(subscription.topic.clone()), selector)
     }
 
     /// Detaches and ends. Only `closes` ends the subscription too, so it is false even in answer to a closing detach.

@@ -168,3 +168,13 @@ fn health_warns_of_a_backlog_before_it_fills_the_fabric() {
     take(&gateway, "a", 1);
     until("health", || !gateway.get("/healthz").1.contains("degraded"));
 }
+
+#[test]
+fn a_last_failure_makes_a_dead_letter_although_no_member_is_left() {
+    let gateway = Gateway::start("");
+    gateway.publish("a", [0]);
+    gateway
+        .cli(&["sub", "a", "--group", "g", "--from", "start", "--exec", "false", "--max-tries", "1", "--count", "1"])
+        .ok();
+    assert!(gateway.cli(&["dead", "list"]).ok().contains("it failed: false ended"));
+}

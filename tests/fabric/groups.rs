@@ -96,6 +96,7 @@ async fn a_message_that_brings_its_consumer_down_takes_no_other_with_it(keys: &s
     work(&mut rig.join(&definition, 10).await, 10, None).await;
     let rest = work(&mut rig.join(&definition, 10).await, 9, ACK).await;
     assert_eq!((indexes(&rest), rest[0].attempt), (Vec::from_iter(1..10), 2));
+    soon("the letter", rig.groups.passed("work", 10)).await;
     let letters: Vec<_> = rig.dead.list().try_collect().await.unwrap();
     assert_eq!(Vec::from_iter(letters.iter().map(|letter| letter.seq)), [Some(1)]);
 }

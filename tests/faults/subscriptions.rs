@@ -113,3 +113,22 @@ fn a_server_that_refuses_a_second_link_still_gets_the_change() {
     assert_holds(&cluster, &gateway, 0..10);
     until("the warning", || gateway.log().contains("an event may be missed"));
 }
+
+#[test]
+fn a_change_whose_attach_gets_no_answer_loses_nothing_of_the_outage_that_follows() {
+    for (is_carried_out, tells_subscriptions) in [(true, false), (true, true), (false, true)] {
+        let (cluster, mut gateway) = wired(crate::BRISK, "");
+        cluster.state().tells_subscriptions = tells_subscriptions;
+        cluster.state().hangs_up_at_change = Some(is_carried_out);
+        gateway.configure(&cluster.config(crate::BRISK, "filter = 'index >= 0'"));
+        gateway.cli(&["reload"]).ok();
+        until("the new attach", || cluster.state().hangs_up_at_change.is_none());
+        gateway.kill();
+        cluster.state().subscriptions.remove("ems~swap");
+        cluster.emit(0..10);
+        cluster.state().silence = None;
+        gateway.run();
+        until("the new subscription", || cluster.subscription("ems", |subscription| subscription.selector.is_some()));
+        assert_holds(&cluster, &gateway, 0..10);
+    }
+}

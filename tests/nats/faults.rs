@@ -195,3 +195,15 @@ async fn a_lone_leaf_node_is_no_cluster() {
     let Some(nats) = Nats::start(1, &remote) else { return };
     assert_eq!(Rig::working(&nats.keys()).await.publish(events(0..1)).await, [Outcome::Stored(1)]);
 }
+
+#[tokio::test]
+async fn nothing_that_a_group_needs_is_trimmed_while_its_record_is_lost() {
+    let Some(nats) = Nats::single() else { return };
+    let rig = Rig::working(&format!("{}max_age = '1s'", nats.keys())).await;
+    rig.groups.define(&group("slow", ">")).await.unwrap();
+    rig.publish(events(0..10)).await;
+    tokio::time::sleep(std::time::Duration::from_millis(1500)).await;
+    api(&client(&nats.nodes[0]).await, "STREAM.DELETE.KV_TAPLINE", Value::Null).await;
+    until("the group", async || rig.groups.list().await.is_ok_and(|groups| groups.len() == 1)).await;
+    assert_eq!(indexes(&rig.replay(">", 1).await), Vec::from_iter(0..10));
+}

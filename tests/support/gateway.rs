@@ -90,6 +90,8 @@ impl Drop for Process {
         if std::thread::panicking() {
             let log = self.stderr();
             eprintln!("--- a process said:\n{}", &log[log.ceil_char_boundary(log.len().saturating_sub(4000))..]);
+        } else if let Some((_, panic)) = self.stderr().split_once("panicked at") {
+            panic!("a process panicked at{panic:.2000}");
         }
     }
 }

@@ -81,6 +81,15 @@ impl Claim {
         self.reason = Some(reason[..reason.floor_char_boundary(200)].into());
     }
 
+    /// Why its messages become dead letters, once it is spent.
+    pub fn epitaph(&self) -> String {
+        let reason = self.reason.as_deref().unwrap_or_default();
+        match self.failures {
+            1 => format!("it failed: {reason}"),
+            failures => format!("it failed {failures} times; the last: {reason}"),
+        }
+    }
+
     pub fn is_spent(&self, max_tries: Option<u32>) -> bool {
         max_tries.is_some_and(|max| self.failures >= max)
     }
@@ -157,9 +166,15 @@ impl<S> Ledger<S> {
         self.claims.push(suspect);
     }
 
-    /// Hands `member` up to `most` of the oldest messages whose wait is over, until `due`.
-    pub fn claim_waiting(&mut self, member: MemberId, most: usize, now: Timestamp, due: Timestamp) -> Option<Claim> {
-        let waiting = self.claims.iter().filter(|claim| claim.member.is_none() && claim.due <= now);
+    /// Hands `member`, until `due`, up to `most` of the oldest waiting messages among the claims that `among` picks.
+    pub fn claim_waiting(
+        &mut self,
+        member: MemberId,
+        most: usize,
+        due: Timestamp,
+        among: impl Fn(&Claim) -> bool,
+    ) -> Option<Claim> {
+        let waiting = self.claims.iter().filter(|claim| claim.member.is_none() && among(claim));
         let seqs: Vec<_> = waiting.min_by_key(|claim| claim.seqs.first())?.seqs.iter().copied().take(most).collect();
         let claim = Claim { member: Some(member), due, ..self.extract(&seqs, |_| true).pop()? };
         self.claims.push(claim.clone());

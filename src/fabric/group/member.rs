@@ -201,15 +201,13 @@ impl Worker {
 
     async fn redeliver(&self, room: usize) -> Result<Vec<Delivery>, GroupError> {
         let (id, most, hold) = (self.id, room.min(REDELIVERY_STEP), self.terms.ack_timeout.unwrap_or(LEASE));
-        let claim = self.group.update(|ledger, now| ledger.claim_waiting(id, most, now, after(now, hold))).await?;
+        let claim = self
+            .group
+            .update(|ledger, now| ledger.claim_waiting(id, most, after(now, hold), |claim| claim.due <= now))
+            .await?;
         let Some(claim) = claim else { return Ok(Vec::new()) };
         if claim.is_spent(self.group.current()?.max_tries) {
-            let reason = format!(
-                "it failed {} times; the last: {}",
-                claim.failures,
-                claim.reason.as_deref().unwrap_or_default()
-            );
-            return self.bury(&claim, &reason).await.map(|()| Vec::new());
+            return self.bury(&claim, &claim.epitaph()).await.map(|()| Vec::new());
         }
         let messages = self.fetch(&claim, &claim.seqs).await?;
         let gone: Vec<_> =
@@ -305,6 +303,14 @@ impl Worker {
             ledger.claims.iter_mut().filter(|claim| is_mine(claim)).for_each(|claim| claim.release(now));
         };
         self.group.update(give_back).await?;
+        // There may be no next member to give up on these.
+        let claim_spent = |ledger: &mut Ledger, now| {
+            let max_tries = ledger.max_tries;
+            ledger.claim_waiting(self.id, usize::MAX, after(now, LEASE), |claim| claim.is_spent(max_tries))
+        };
+        while let Some(claim) = self.group.update(claim_spent).await? {
+            self.bury(&claim, &claim.epitaph()).await?;
+        }
         Ok(self.group.fabric.memory().sync().await?)
     }
 }

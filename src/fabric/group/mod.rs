@@ -135,6 +135,10 @@ impl Groups {
             )));
         }
         let (group, memory) = (self.refreshed(&name).await?, self.fabric.memory());
+        let fabric = match group.current().ok().and_then(|ledger| ledger.fabric.clone()) {
+            None => Some(self.fabric.identity().await?),
+            known => known,
+        };
         if group.current().is_err() {
             if memory.list(PREFIX).await?.len() >= MOST_GROUPS {
                 return Err(GroupError::Conflict(format!(
@@ -142,7 +146,7 @@ impl Groups {
                 )));
             }
             let (next, created) = (definition.from.as_start(&*self.fabric).await?, Timestamp::now());
-            let (owner, selection, fabric) = (owner.clone(), selection.clone(), Some(self.fabric.identity().await?));
+            let (owner, selection, fabric) = (owner.clone(), selection.clone(), fabric.clone());
             let ledger =
                 Ledger { owner, created, fabric, selection, max_tries, start: next, next, lost: 0, claims: Vec::new() };
             memory
@@ -162,6 +166,7 @@ impl Groups {
                     ledger.selection
                 )));
             }
+            ledger.fabric = ledger.fabric.take().or(fabric.clone());
             (ledger.selection, ledger.max_tries) = (selection.clone(), max_tries);
             Ok(())
         };
@@ -199,17 +204,18 @@ impl Groups {
 
     /// Offers a group again what it gave up on, and says for each letter why not, if not.
     pub async fn requeue(&self, name: &str, letters: &[Letter]) -> Result<Vec<Result<(), &'static str>>, GroupError> {
-        let (group, first) = (self.refreshed(name).await?, self.fabric.span().await?.first);
+        let group = self.refreshed(name).await?;
+        let has_room = |ledger: &Option<Arc<Ledger>>| ledger.as_ref().is_none_or(|ledger| ledger.room() > 0);
+        if tokio::time::timeout(REQUEUE_PATIENCE, group.ledger.subscribe().wait_for(has_room)).await.is_err() {
+            return Err(GroupError::Conflict(format!("the group {name:?} has all that it can take; run its consumer")));
+        }
+        let first = self.fabric.span().await?.first;
         // Where retention has removed the message, the letter stands in for it.
         let place = |letter: &Letter| match letter.seq.filter(|&seq| seq >= first) {
             Some(seq) => Ok((false, seq)),
             None => letter.clone().open().map(|message| (true, message.seq)).ok_or("its message is no longer retained"),
         };
         let places: Vec<_> = letters.iter().map(place).collect();
-        let has_room = |ledger: &Option<Arc<Ledger>>| ledger.as_ref().is_none_or(|ledger| ledger.room() > 0);
-        if tokio::time::timeout(REQUEUE_PATIENCE, group.ledger.subscribe().wait_for(has_room)).await.is_err() {
-            return Err(GroupError::Conflict(format!("the group {name:?} has all that it can take; run its consumer")));
-        }
         let offer = |ledger: &mut Ledger, now| {
             for are_letters in [false, true] {
                 let of_kind = places.iter().flatten().filter(|place| place.0 == are_letters);
@@ -219,7 +225,9 @@ impl Groups {
             }
         };
         group.update(offer).await?;
-        Ok(places.into_iter().map(|place| place.map(drop)).collect())
+        let first = self.fabric.span().await?.first;
+        let is_kept = |(_, seq)| if seq >= first { Ok(()) } else { Err("retention has just removed it; try again") };
+        Ok(places.into_iter().map(|place| place.and_then(is_kept)).collect())
     }
 
     /// Moves a group on, for a reader that keeps its own position and has the group only to hold back retention.

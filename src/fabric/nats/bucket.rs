@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::{HeaderMap, header};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -27,6 +29,8 @@ const RACE_WINDOW: Duration = Duration::from_secs(10);
 const MOST_OVERWRITTEN: u64 = 20_000;
 const REWRITES_AT_ONCE: usize = 32;
 
+const REFILL_TIME: Duration = Duration::from_secs(5);
+
 /// The header of the marker that a deleted key leaves.
 const OPERATION: &str = "KV-Operation";
 
@@ -35,11 +39,23 @@ pub struct Bucket {
     /// The stream behind it.
     pub stream: String,
     prefix: String,
+    /// When it was made, by the server's clock, and when this gateway saw that it had been made again.
+    birth: Mutex<Option<(Timestamp, Option<Instant>)>>,
 }
 
 impl Bucket {
     pub fn new(link: Arc<Link>, name: &str) -> Self {
-        Self { link, stream: format!("KV_{name}"), prefix: format!("$KV.{name}.") }
+        Self { link, stream: format!("KV_{name}"), prefix: format!("$KV.{name}."), birth: Mutex::default() }
+    }
+
+    /// Whether it was lost so lately that the gateways may still be putting their groups back.
+    pub fn is_being_refilled(&self, state: &Stream) -> bool {
+        let mut birth = self.birth.lock();
+        let (created, noticed) = birth.get_or_insert((state.created, None));
+        if std::mem::replace(created, state.created) != state.created {
+            *noticed = Some(Instant::now());
+        }
+        noticed.is_some_and(|at| at.elapsed() < REFILL_TIME)
     }
 
     /// The stream's settings. Without direct gets, which a replica that is behind may answer.

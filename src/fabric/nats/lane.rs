@@ -23,6 +23,7 @@ pub struct Lane {
 pub struct Turn {
     /// The connection that the batch before it went out on. On any other, this one could overtake it.
     pub after: Option<Arc<Session>>,
+    pub broken: CancellationToken,
     pub sent: oneshot::Sender<Arc<Session>>,
 }
 
@@ -39,10 +40,7 @@ impl fabric::Lane for Lane {
         let publish = async move {
             let breaks = broken.drop_guard_ref();
             let after = if let Some(ahead) = ahead { Some(ahead.await.map_err(|_| held_up())?) } else { None };
-            if broken.is_cancelled() {
-                return Err(held_up());
-            }
-            shared.publish(&batch, Turn { after, sent }).await.inspect(|_| _ = breaks.disarm())
+            shared.publish(&batch, Turn { after, broken: broken.clone(), sent }).await.inspect(|_| _ = breaks.disarm())
         };
         publish.boxed()
     }

@@ -13,6 +13,7 @@ use super::record::{Encoder, Record};
 use super::session::{Inbox, PATIENCE, Refusal, broken, code, unheard};
 use super::stream::{check_subject, subject_for};
 use super::{Shared, Source, View};
+use crate::fabric::publisher::held_up;
 use crate::fabric::{Batch, Outcome, Published, Unavailable};
 
 /// For the whole gateway. From 2.11 a stream may drop what is beyond a queue of 10,000, and take what comes later.
@@ -108,6 +109,9 @@ impl Shared {
                 self.make_room(&view.session, Some(size)).await?;
             }
             flight.bytes += size;
+            if turn.broken.is_cancelled() {
+                return flight.land(progress).await.and(Err(held_up()));
+            }
             flight.send(index, subject, record).await?;
             if flight.sent.len() == LARGEST_FLIGHT || flight.bytes >= LARGEST_FLIGHT_BYTES {
                 flight.land(progress).await?;

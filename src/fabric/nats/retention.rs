@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::session::{Session, code};
 use super::stream::Stream;
+use super::upkeep::describe;
 use super::{Shared, Source, View};
 use crate::config::WhenFull;
 use crate::fabric::{Unavailable, group};
@@ -78,7 +79,7 @@ impl Shared {
             return Ok(true);
         }
         let (_turn, stream) = (self.trimming.lock().await, self.stream(session).await?);
-        let hold = self.hold().await?.map_or(u64::MAX, |(position, _)| position);
+        let hold = self.hold(session).await?.map_or(u64::MAX, |(position, _)| position);
         if hold <= stream.span().first {
             return Ok(true);
         }
@@ -87,11 +88,14 @@ impl Shared {
     }
 
     /// The group that is furthest behind, if groups hold messages back.
-    async fn hold(&self) -> Result<Option<(u64, String)>, Unavailable> {
+    async fn hold(&self, session: &Session) -> Result<Option<(u64, String)>, Unavailable> {
         if self.settings().fabric.when_full == WhenFull::DropOldest {
             return Ok(None);
         }
         let records = self.bucket.list(group::PREFIX).await?;
+        if describe(session, &self.bucket.stream).await?.is_none_or(|state| self.bucket.is_being_refilled(&state)) {
+            return Err(Unavailable::because("NATS has lost the groups, and nothing is trimmed until they are back"));
+        }
         Ok(group::hindmost(records.iter().map(|(key, entry)| (key, entry))))
     }
 
@@ -146,7 +150,7 @@ impl Shared {
             }
             // The newest message stays for its readers unless another needs its place.
             let end = (span.first + step).min(span.next - u64::from(wanted.is_none()));
-            let (keep_from, reason) = match self.hold().await? {
+            let (keep_from, reason) = match self.hold(session).await? {
                 Some((position, name)) if position < end => (position, Some(group::held_by(&name))),
                 _ => (end, None),
             };

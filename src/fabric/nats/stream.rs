@@ -20,6 +20,7 @@ pub const MOST_SUBJECTS: usize = 256;
 pub struct Stream {
     /// Whole, so that an update keeps the settings that tapline knows nothing of.
     pub config: Value,
+    pub created: Timestamp,
     pub state: State,
     cluster: Option<Cluster>,
 }

@@ -56,6 +56,7 @@ impl Shared {
             Some(bucket) => bucket,
             None => create(&session, &settings, self.bucket.blueprint()).await?,
         };
+        self.bucket.is_being_refilled(&bucket);
         // Positions are read first, so that the stream cannot be behind them just by being read earlier.
         if !upkeep.was_well {
             self.note_next(group::foremost(self.bucket.list(group::PREFIX).await?.iter().map(|(_, entry)| entry)));

@@ -8,7 +8,7 @@ use crate::fabric::{Context, Unavailable, group};
 /// The share of `max_size`, in percent, that a group may hold back without a warning.
 const WORRYING: u64 = 80;
 
-const ROUND: Duration = Duration::from_secs(2);
+const ROUND: Duration = Duration::from_secs(1);
 
 /// The part that health shows meanwhile.
 const PART: (&str, &str) = ("retention", "backlog");
@@ -35,12 +35,15 @@ async fn warning(context: &Context, settings: &config::Fabric) -> Result<Option<
     let usual_size = span.bytes / (span.next - span.first).max(1);
     let is_worrying =
         |(position, _): &(u64, _)| span.next.saturating_sub(span.first.max(*position)) * usual_size >= worrying;
-    let then =
-        if settings.when_full == WhenFull::Block { "no more events are accepted" } else { "it loses its oldest" };
+    let then = if settings.when_full == WhenFull::Block {
+        "no more events will be accepted"
+    } else {
+        "it will lose its oldest"
+    };
     Ok(group::hindmost(records.iter().map(|(key, entry)| (key, entry))).filter(is_worrying).map(|(_, name)| {
         format!(
-            "the backlog of the group {name:?} is over {WORRYING}% of fabric.max_size, at which {then}; \
-             run its consumer, delete the group, or raise that"
+            "the backlog of the group {name:?} is over {WORRYING}% of fabric.max_size, and at 100% {then}; \
+             run its consumer, delete the group, or raise fabric.max_size"
         )
     }))
 }

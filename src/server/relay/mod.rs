@@ -90,9 +90,11 @@ impl<'a> Request<'a> {
     fn parse(json: &'a [u8]) -> Result<(Self, Value), Refusal> {
         let request: Self = serde_json::from_slice(json).map_err(Refusal::invalid)?;
         let id = request.id.unwrap_or(RawValue::NULL).get();
-        if id.len() > LONGEST_ID || (json.len() > LARGEST_REQUEST && !matches!(request.op, Op::Publish)) {
-            let limits = format!("an id has {LONGEST_ID} bytes at most, and all but a publish {LARGEST_REQUEST}");
-            return Err(Refusal::invalid(limits));
+        if id.len() > LONGEST_ID {
+            return Err(Refusal::invalid(format!("an id has {LONGEST_ID} bytes at most, as JSON")));
+        }
+        if json.len() > LARGEST_REQUEST && !matches!(request.op, Op::Publish) {
+            return Err(Refusal::invalid(format!("a request other than publish has {LARGEST_REQUEST} bytes at most")));
         }
         Ok((request, serde_json::from_str(id).map_err(Refusal::invalid)?))
     }

@@ -1,6 +1,7 @@
 //! One receiver, across attaches: what the file and the operator want of it, and what it remembers.
 
 mod react;
+mod replace;
 mod steer;
 mod understudy;
 
@@ -43,6 +44,10 @@ pub struct Link {
     remembered: Option<Subscription>,
     /// Whether `remembered`, which the settings replace, has been emptied.
     may_replace: bool,
+    /// What the server may have instead, until it has answered the attach that replaces that.
+    replaced: Option<Subscription>,
+    /// Whether an attach may have gone unanswered since the server was last asked.
+    may_ask: bool,
     pub cover: Cover,
     pub is_understudy: bool,
     allowance: Allowance,
@@ -93,6 +98,8 @@ impl Link {
             wish,
             remembered,
             may_replace: false,
+            replaced: record.replaced.get(name).cloned(),
+            may_ask: true,
             cover: Cover::None,
             is_understudy: false,
             backoff: Backoff::new(connection.initial_reconnect_delay.0, connection.max_reconnect_delay.0),
@@ -168,7 +175,7 @@ impl Link {
     }
 
     fn forget(&mut self, shared: &Shared) {
-        self.remembered = None;
+        (self.remembered, self.replaced) = (None, None);
         self.remember(shared);
     }
 
@@ -177,10 +184,12 @@ impl Link {
         shared.recorder.change(|record| {
             record.hosts = shared.settings.endpoints.iter().map(ToString::to_string).collect();
             let subscriptions = record.subscriptions.entry(shared.settings.client_id.clone()).or_default();
-            match &self.remembered {
-                Some(subscription) => subscriptions.insert(name.clone(), subscription.clone()),
-                None => subscriptions.remove(name),
-            };
+            for (known, subscription) in [(subscriptions, &self.remembered), (&mut record.replaced, &self.replaced)] {
+                match subscription {
+                    Some(subscription) => known.insert(name.clone(), subscription.clone()),
+                    None => known.remove(name),
+                };
+            }
             // A drain or a detach ends with a restart, and leaves a pause as it was.
             if matches!(self.wish, Wish::Run | Wish::Pause | Wish::Close) {
                 for (names, wish) in [(&mut record.paused, Wish::Pause), (&mut record.closed, Wish::Close)] {

@@ -63,6 +63,8 @@ impl Link {
 
     pub fn on_disconnect(&mut self, shared: &Shared) {
         self.hand_over(shared);
+        self.stop_short(shared);
+        self.may_ask = true;
         (self.session, self.failure, self.may_replace, self.cover) = (None, None, false, Cover::None);
         self.is_retiring |= self.is_understudy;
         (self.retry_at, self.wake_at) = (Instant::now(), Some(Instant::now()));
@@ -82,6 +84,9 @@ impl Link {
     }
 
     pub(super) fn fail(&mut self, what: &str, error: Option<&Error>, shared: &Shared) {
+        if self.take_answer(shared) {
+            return;
+        }
         let phase = self.session.as_ref().map(|session| session.phase);
         let cause = error.map(|error| shared.explain(Some(error)));
         if let Some(Phase::Up(since)) = phase {
@@ -91,6 +96,9 @@ impl Link {
         let is_gone = is_refusal && cause.as_ref().is_some_and(|cause| cause.starts_with("amqp:not-found"));
         if is_gone && self.wish == Wish::Close {
             return self.forget(shared);
+        }
+        if is_refusal && cause.is_some() {
+            self.withdraw_replacement(shared);
         }
         self.end_cover();
         let is_barred = is_refusal && cause.as_ref().is_some_and(|cause| cause.starts_with(crate::amqp::UNAUTHORIZED));

@@ -40,6 +40,8 @@ impl Link {
             filter: old.filter,
             durable: 0,
             expiry_policy: ExpiryPolicy::LinkDetach,
+            max_rate: None,
+            max_bandwidth: None,
             ..self.settings.clone()
         };
         Some(Self {
@@ -51,6 +53,13 @@ impl Link {
 
     fn is_up(&self) -> bool {
         !self.is_retiring && self.session.as_ref().is_some_and(|session| matches!(session.phase, Phase::Up(_)))
+    }
+
+    /// Retires an understudy whose link has gone, unless it is handing in what it has.
+    pub fn dismiss(&mut self) {
+        if self.wish != Wish::Drain || self.failure.is_some() {
+            self.retire();
+        }
     }
 
     /// For when an attach has worked or failed.
@@ -73,9 +82,15 @@ impl Link {
                 tracing::warn!(receiver, reason, "no second link covers the change, so an event may be missed");
                 Cover::Refused
             }
+            // The old subscription has all that the understudy has, and may now go on collecting for long.
+            (Cover::Wanted | Cover::Given, Some(understudy))
+                if !self.may_replace && matches!(self.wish, Wish::Pause | Wish::Detach | Wish::Close) =>
+            {
+                understudy.retire();
+                Cover::None
+            }
             (Cover::Wanted, Some(understudy)) if understudy.is_up() => Cover::Given,
-            (Cover::Ending, Some(understudy)) if understudy.wish == Wish::Drained => return understudy.retire(),
-            (Cover::Ending, Some(understudy)) if understudy.wish != Wish::Drain => {
+            (Cover::Ending, Some(understudy)) if understudy.wish == Wish::Pause => {
                 return (understudy.wish, understudy.wake_at) = (Wish::Drain, Some(Instant::now()));
             }
             _ => return,

@@ -103,6 +103,10 @@ pub struct State {
     /// Published on `ontap.ems` just as the next detach comes.
     pub at_detach: Vec<Bytes>,
     pub refuses_transient_links: bool,
+    /// Hangs up at the next attach that changes a subscription: after carrying it out, or if `false` before.
+    pub hangs_up_at_change: Option<bool>,
+    /// Whether an attach with no source gets the subscription that there is, as on a JMS broker.
+    pub tells_subscriptions: bool,
     /// Flows for a link so far.
     pub flows: u64,
     /// By link name.

@@ -32,6 +32,13 @@ impl Subscription {
     }
 }
 
+impl State {
+    fn is_changed_by(&self, attach: &Attach) -> bool {
+        let known = self.subscriptions.get(&attach.name).zip(attach.source.as_ref());
+        known.is_some_and(|(known, source)| known.selector.as_deref() != selector::find(source).map(|(_, text)| text))
+    }
+}
+
 pub fn release(shared: &Shared, is_gone: impl Fn((u64, u16)) -> bool) {
     let mut state = shared.state.lock();
     state
@@ -66,7 +73,14 @@ pub async fn serve(mut transport: Transport, shared: &Shared, number: u64, conta
                     }
                     Performative::Attach(attach) => {
                         state.attaches.push((Instant::now(), container.into(), attach.clone()));
-                        channels.get_mut(&id)?.attach(attach, (number, id), state, out);
+                        let hang_up = if state.is_changed_by(&attach) { state.hangs_up_at_change.take() } else { None };
+                        if hang_up != Some(false) {
+                            channels.get_mut(&id)?.attach(attach, (number, id), state, out);
+                        }
+                        if hang_up.is_some() {
+                            state.silence = Some(Silence::Upgrade);
+                            return None;
+                        }
                         shared.changes.send_replace(());
                     }
                     other => {
@@ -96,7 +110,18 @@ impl Channel {
         if state.silence == Some(Silence::Attach) {
             return;
         }
-        let (source, reply) = (*attach.source.unwrap(), amqp::attach(&attach.name, 0, Role::Sender));
+        let known =
+            state.subscriptions.get(&attach.name).filter(|_| state.tells_subscriptions && attach.source.is_none());
+        let told = known.map(|known| Source {
+            address: Some(known.topic.clone()),
+            durable: TerminusDurability::UnsettledState,
+            filter: known.selector.as_ref().map(|text| selector::filter_set(None, text)),
+            ..Source::default()
+        });
+        let echoed = told.as_ref().and_then(|told| told.filter.clone());
+        let unknown = Source { address: Some("unknown".into()), ..Source::default() };
+        let source = attach.source.map(|source| *source).or(told).unwrap_or(unknown);
+        let reply = amqp::attach(&attach.name, 0, Role::Sender);
         let topic = source.address.clone().filter(|_| !source.dynamic).unwrap_or("ontap.made-up".into());
         if !topic.starts_with("ontap.") || (state.refuses_transient_links && source.durable == TerminusDurability::None)
         {
@@ -113,7 +138,7 @@ impl Channel {
         subscription.holder = Some(holder);
         (self.name, self.is_durable, self.link) =
             (attach.name, source.durable != TerminusDurability::None, Some(Outbound::new(0)));
-        let source = Some(Source { address: Some(topic), filter: None, ..source }.into());
+        let source = Some(Source { address: Some(topic), filter: echoed, ..source }.into());
         frame::put(out, holder.1, &Attach { source, target: attach.target, initial_delivery_count: Some(0), ..reply });
     }
 
