@@ -1,5 +1,6 @@
 // From the cluster into the fabric.
 import { setTimeout as sleep } from 'node:timers/promises';
+import { rounded } from '../lib/chart.mjs';
 import { COUNT, bridge, relay, spread, timed } from '../lib/measure.mjs';
 import { Gateway, until } from '../lib/processes.mjs';
 
@@ -11,15 +12,19 @@ const ingest = (setup) => async () => {
   return timed(gateway, count, () => feeder.offer(count));
 };
 
+/** @param {Gateway} gateway */
+const age = (gateway) => ({ time: `${rounded(performance.now() - gateway.spawnedAt)} ms` });
+
 /** @param {number} stored */
 const startUp = (stored) => async () => {
   const { feeder, gateway } = await bridge({});
   await feeder.offer(stored);
   await gateway.stop();
-  const began = performance.now();
-  await Gateway.start('', gateway.dir);
-  return { time: `${(performance.now() - began).toFixed(0)} ms` };
+  return age(await Gateway.start('', gateway.dir));
 };
+
+/** Until all are attached. @param {number} receivers */
+const attaching = (receivers) => async () => age((await bridge({ receivers })).gateway);
 
 /** From the cluster's send to a subscriber's receipt. @param {number} rate @param {Setup} setup */
 const latency = (rate, setup) => async () => {
@@ -78,6 +83,8 @@ export default {
   'start-up, empty': startUp(1),
   'start-up, one million stored': startUp(COUNT),
   'start-up, ten million stored': startUp(10 * COUNT),
+  'start-up, 1,000 receivers': attaching(1000),
+  'start-up, 10,000 receivers': attaching(10_000),
   'latency, 10 a second': latency(10, { count: 100 }),
   'latency, 1,000 a second': latency(1000, { count: 5000 }),
   'latency, NATS, 10 a second': latency(10, { onNats: true, count: 100 }),

@@ -38,6 +38,7 @@ export async function until(what, condition) {
 export class Process {
   /** Its standard output and standard error. */
   said = '';
+  spawnedAt = performance.now();
 
   /** @param {string} command @param {string[]} args @param {string} [cwd] */
   constructor(command, args, cwd) {

@@ -39,7 +39,7 @@ impl<'a> Dialler<'a> {
                 let error = match dial(settings, &settings.endpoints[host], login.as_ref()).await {
                     Ok(dialled) => {
                         (self.is_forced, self.hang_ups) = (false, 0);
-                        self.admitted = login.map(|login| (login, recorder.get().refusal));
+                        self.admitted = login.map(|login| (login, recorder.refusal()));
                         recorder.change(|record| record.refusal = None);
                         return Ok((host, dialled));
                     }
@@ -49,7 +49,7 @@ impl<'a> Dialler<'a> {
                 // The hosts share their accounts, so the others are not tried.
                 if let Some(login) = login.as_ref().filter(|_| error.failure == Failure::Refused || self.hang_ups > 1) {
                     // Hang-ups may yet be the network's, so they never use up the last try.
-                    let earlier = recorder.get().refusal.filter(|_| error.failure == Failure::Refused);
+                    let earlier = recorder.refusal().filter(|_| error.failure == Failure::Refused);
                     self.record_refusal(login, earlier, error.to_string()).await;
                     continue 'round;
                 }
@@ -77,7 +77,7 @@ impl<'a> Dialler<'a> {
     async fn permitted_login(&self) -> Result<Option<Login>, String> {
         let Shared { settings, recorder, status, .. } = self.shared;
         let login = settings.read_login()?;
-        let (Some(refused), Some(refusal)) = (&login, recorder.get().refusal) else { return Ok(login) };
+        let (Some(refused), Some(refusal)) = (&login, recorder.refusal()) else { return Ok(login) };
         let delay = settings.auth_retry_delay.0;
         if refusal.is_of(refused).await {
             loop {

@@ -34,8 +34,9 @@ impl Links {
         self.slots.get_mut(usize::from(channel))?.as_mut()
     }
 
-    fn free_channel(slots: &mut Vec<Option<Link>>) -> usize {
-        slots.iter().position(Option::is_none).unwrap_or_else(|| {
+    /// The first free channel from `start` on.
+    fn free_channel(slots: &mut Vec<Option<Link>>, start: usize) -> usize {
+        (start..slots.len()).find(|&channel| slots[channel].is_none()).unwrap_or_else(|| {
             slots.push(None);
             slots.len() - 1
         })
@@ -47,8 +48,9 @@ impl Links {
 
     /// Retires the links whose settings are not these, and makes those that are missing. The rest are not touched.
     pub fn want(&mut self, receivers: Vec<Receiver>, shared: &Shared) {
+        let by_name: HashMap<_, _> = receivers.iter().map(|receiver| (&receiver.name, receiver)).collect();
         for link in self.all() {
-            let settings = receivers.iter().find(|receiver| receiver.name == link.settings.name);
+            let settings = by_name.get(&link.settings.name).copied();
             link.is_retiring |= !link.is_understudy && settings != Some(&link.settings).filter(|_| !link.is_orphan());
             link.wake_at = Some(Instant::now());
         }
@@ -70,13 +72,14 @@ impl Links {
         if self.is_leaving {
             return;
         }
-        let mut subscriptions = shared.recorder.get().subscriptions;
+        let mut subscriptions = shared.recorder.get().subscriptions.clone();
         let own = subscriptions.remove(&shared.settings.client_id).unwrap_or_default();
         let mut names: foldhash::HashSet<_> = self.all().map(|link| link.settings.name.clone()).collect();
         let receivers = self.wanted.iter().map(|receiver| (&receiver.name, Some(receiver)));
+        let mut channel = 0;
         for (name, settings) in receivers.chain(own.keys().map(|name| (name, None))) {
             if names.insert(name.clone()) {
-                let channel = Self::free_channel(&mut self.slots);
+                channel = Self::free_channel(&mut self.slots, channel);
                 self.slots[channel] = Some(Link::new(channel as u16, name, settings, shared));
             }
         }
@@ -173,7 +176,7 @@ impl Links {
             let Some(link) = self.on(channel) else { continue };
             let known = alone.remove(&link.understudy_name()).map(usize::from);
             let wants_one = known.is_none() && link.cover == Cover::Wanted && !self.is_leaving;
-            let place = known.unwrap_or_else(|| Self::free_channel(&mut self.slots));
+            let place = known.unwrap_or_else(|| Self::free_channel(&mut self.slots, 0));
             if let Ok([Some(link), understudy]) = self.slots.get_disjoint_mut([channel.into(), place]) {
                 if wants_one {
                     *understudy = link.understudy(place as u16, shared);

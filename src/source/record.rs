@@ -62,14 +62,17 @@ impl Recorder {
         Self { wanted: watch::Sender::new(record.clone()), saved: watch::Sender::new(record) }
     }
 
-    pub fn get(&self) -> Record {
-        self.wanted.borrow().clone()
+    /// Drop it before the next change.
+    pub fn get(&self) -> watch::Ref<'_, Record> {
+        self.wanted.borrow()
+    }
+
+    pub fn refusal(&self) -> Option<Refusal> {
+        self.get().refusal.clone()
     }
 
     pub fn change(&self, change: impl FnOnce(&mut Record)) {
-        let mut record = self.get();
-        change(&mut record);
-        self.wanted.send_if_modified(|known| std::mem::replace(known, record) != *known);
+        self.wanted.send_modify(change);
     }
 
     /// Saves each change. Never returns.

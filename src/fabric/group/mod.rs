@@ -3,9 +3,11 @@
 mod keeper;
 mod ledger;
 mod member;
+mod requeue;
 mod shared;
+mod worker;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -15,21 +17,19 @@ use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::{DeadLetters, Fabric, Letter, Position, Selection, Unavailable};
+use super::{DeadLetters, Fabric, Position, Selection, Unavailable};
 use crate::message::{Id, now};
 use crate::store::Entry;
-use ledger::{Claim, Ledger};
+use ledger::Ledger;
 pub use member::{Member, Settlement, Terms};
 use shared::Group;
+use worker::Worker;
 
 /// The prefix of the groups' records in the fabric's memory.
 pub const PREFIX: &str = "group.";
 
 const MOST_GROUPS: usize = 1000;
 const LONGEST_NAME: usize = 400;
-
-/// How long dead letters wait for a busy group to make room for them.
-const REQUEUE_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum GroupError {
@@ -178,7 +178,10 @@ impl Groups {
         self.define(definition).await?;
         let (group, number) = (self.group(&definition.name), self.members_so_far.fetch_add(1, Ordering::Relaxed));
         let created = group.current()?.created;
-        Ok(Member::start(group, created, (self.run, number), terms, self.dead.clone()))
+        Ok(Member::start(
+            definition.name.clone(),
+            Worker::new(group, created, (self.run, number), terms, self.dead.clone()),
+        ))
     }
 
     /// Joins as the one member, under a lease. What an earlier member left comes first, so that order holds.
@@ -200,34 +203,6 @@ impl Groups {
         group.refresh().await?;
         tracing::info!(group = name, "group deleted");
         Ok(self.fabric.memory().sync().await?)
-    }
-
-    /// Offers a group again what it gave up on, and says for each letter why not, if not.
-    pub async fn requeue(&self, name: &str, letters: &[Letter]) -> Result<Vec<Result<(), &'static str>>, GroupError> {
-        let group = self.refreshed(name).await?;
-        let has_room = |ledger: &Option<Arc<Ledger>>| ledger.as_ref().is_none_or(|ledger| ledger.room() > 0);
-        if tokio::time::timeout(REQUEUE_PATIENCE, group.ledger.subscribe().wait_for(has_room)).await.is_err() {
-            return Err(GroupError::Conflict(format!("the group {name:?} has all that it can take; run its consumer")));
-        }
-        let first = self.fabric.span().await?.first;
-        // Where retention has removed the message, the letter stands in for it.
-        let place = |letter: &Letter| match letter.seq.filter(|&seq| seq >= first) {
-            Some(seq) => Ok((false, seq)),
-            None => letter.clone().open().map(|message| (true, message.seq)).ok_or("its message is no longer retained"),
-        };
-        let places: Vec<_> = letters.iter().map(place).collect();
-        let offer = |ledger: &mut Ledger, now| {
-            for are_letters in [false, true] {
-                let of_kind = places.iter().flatten().filter(|place| place.0 == are_letters);
-                let seqs = Vec::from_iter(BTreeSet::from_iter(of_kind.map(|place| place.1)));
-                ledger.extract(&seqs, |claim| claim.are_letters == are_letters);
-                ledger.claims.extend((!seqs.is_empty()).then(|| Claim { are_letters, ..Claim::new(seqs, None, now) }));
-            }
-        };
-        group.update(offer).await?;
-        let first = self.fabric.span().await?.first;
-        let is_kept = |(_, seq)| if seq >= first { Ok(()) } else { Err("retention has just removed it; try again") };
-        Ok(places.into_iter().map(|place| place.and_then(is_kept)).collect())
     }
 
     /// Moves a group on, for a reader that keeps its own position and has the group only to hold back retention.

@@ -51,8 +51,10 @@ impl Link {
         })
     }
 
-    fn is_up(&self) -> bool {
-        !self.is_retiring && self.session.as_ref().is_some_and(|session| matches!(session.phase, Phase::Up(_)))
+    fn is_collecting(&self) -> bool {
+        !self.is_retiring
+            && self.wish == Wish::Pause
+            && self.session.as_ref().is_some_and(|session| matches!(session.phase, Phase::Up(_)))
     }
 
     /// Retires an understudy whose link has gone, unless it is handing in what it has.
@@ -89,7 +91,7 @@ impl Link {
                 understudy.retire();
                 Cover::None
             }
-            (Cover::Wanted, Some(understudy)) if understudy.is_up() => Cover::Given,
+            (Cover::Wanted, Some(understudy)) if understudy.is_collecting() => Cover::Given,
             (Cover::Ending, Some(understudy)) if understudy.wish == Wish::Pause => {
                 return (understudy.wish, understudy.wake_at) = (Wish::Drain, Some(Instant::now()));
             }
