@@ -9,7 +9,9 @@
 //! | [`gateway`] | starts, reloads and stops the parts |
 //! | [`server`] | everything that listens |
 //! | [`pipeline`], [`output`], [`channel`] | filter, route, publish and settle; the fabric's two kinds of consumer |
-//! | [`source`], [`fabric`] | keeps connections and links up; the log, its readers and its groups |
+//! | [`source`] | keeps connections and links up |
+//! | [`login`] | keeps accounts from locking |
+//! | [`fabric`] | the log, its readers and its groups |
 //! | [`amqp`], [`store`], [`status`], [`logging`] | the protocol; files; state that the parts share; logs |
 //! | [`tls`] | TLS as a client |
 //! | [`config`] | typed and validated settings |
@@ -27,6 +29,7 @@ pub mod fabric;
 pub mod filter;
 pub mod gateway;
 pub mod logging;
+pub mod login;
 pub mod message;
 pub mod output;
 pub mod pipeline;

@@ -2,7 +2,7 @@
 
 use libfuzzer_sys::fuzz_target;
 use tapline::amqp::frame::{Frame, Splitter};
-use tapline::amqp::inbound::Inbound;
+use tapline::amqp::inbound::{Inbound, Session};
 use tapline::amqp::types::performatives::Performative;
 
 /// What a link makes of a stream that comes in chunks of this size, up to its first error.
@@ -19,7 +19,7 @@ fn read(stream: &[u8], size: usize) -> (Vec<u64>, Vec<u8>) {
                     Err(_) => return (sizes, out),
                 },
                 Ok(Some(Frame::Control(_, performative))) => match *performative {
-                    Performative::Flow(flow) => _ = link.on_flow(&flow, &mut out),
+                    Performative::Flow(flow) => _ = link.on_flow(&flow, &Session::new(0), &mut out),
                     Performative::Detach(detach) => out.extend(tapline::amqp::describe(detach.error.as_ref()).bytes()),
                     _ => {}
                 },

@@ -1,27 +1,36 @@
 //! From a host's name to an open AMQP connection, one step at a time.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt, TryStreamExt};
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout};
 use tokio_tungstenite::tungstenite::error::{ProtocolError, SubProtocolError};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message};
 use tokio_util::codec::{BytesCodec, Framed};
 
-use super::Broken;
 use super::frame::{self, AMQP_HEADER, Frame, SASL_HEADER, Sasl};
 use super::transport::Transport;
-use super::types::performatives::{Open, Performative};
+use super::types::performatives::{Close, Open, Performative};
 use super::types::sasl::{SaslCode, SaslInit};
+use super::{Broken, Cause};
 use crate::config::{Auth, Connection, Endpoint};
 use crate::secret::Login;
 use crate::tls;
 
+/// The best first.
 pub const SUBPROTOCOLS: [&str; 3] = ["amqp", "AMQPWSB10", "binary"];
+
+/// ActiveMQ picks the last that is offered, and websockify takes a space for part of a name.
+const OFFER: &str = "binary,AMQPWSB10,amqp";
+
+/// How long the server has for its part of a goodbye.
+pub const FAREWELL: Duration = Duration::from_secs(1);
 
 /// The largest WebSocket message, which may hold many frames.
 const MAX_WEBSOCKET_MESSAGE: usize = 80 << 20;
@@ -63,26 +72,77 @@ pub struct Dialled {
     pub certificate: Option<Vec<u8>>,
 }
 
+impl Dialled {
+    /// Closes a connection that was made only to see whether it can be.
+    pub async fn close(mut self) {
+        frame::put(&mut self.transport.out, 0, &Close { error: None });
+        _ = timeout(FAREWELL, self.transport.next()).await;
+        self.transport.hang_up().await;
+    }
+}
+
 /// Connects, logs in and opens, within the connection's `connect_timeout`.
 pub async fn dial(settings: &Connection, endpoint: &Endpoint, login: Option<&Login>) -> Result<Dialled, DialError> {
-    let mut dial = Dial { settings, endpoint, login, step: Step::Dns, offers_subprotocols: true, tries_sasl: true };
-    let attempts = async {
-        loop {
-            match dial.attempt().await {
-                Err(Stop::Adapted) => {}
-                Err(Stop::Failed(failure, reason)) => return Err((failure, reason)),
-                Ok(dialled) => return Ok(dialled),
-            }
-        }
+    reach(settings, endpoint).await?.log_in(login).await
+}
+
+/// Takes the steps that send no password: DNS, TCP and TLS.
+pub async fn reach<'a>(settings: &'a Connection, endpoint: &'a Endpoint) -> Result<Reached<'a>, DialError> {
+    let mut dial = Dial {
+        settings,
+        endpoint,
+        login: None,
+        step: Step::Dns,
+        offers_subprotocols: true,
+        sasl_failure: None,
+        probation: None,
     };
-    let timeout = settings.connect_timeout;
-    let late = |_| Err((Failure::Other, format!("no answer within connect_timeout ({timeout})")));
-    tokio::time::timeout(timeout.0, attempts).await.unwrap_or_else(late).map_err(|(failure, reason)| DialError {
-        endpoint: endpoint.clone(),
-        step: if failure == Failure::Refused { Step::Login } else { dial.step },
-        failure,
-        reason: login.map_or(reason.clone(), |login| login.scrub(&reason)),
-    })
+    let began = Instant::now();
+    let outcome = timeout(settings.connect_timeout.0, dial.connect()).await;
+    let socket = outcome.unwrap_or_else(|_| Err(dial.late()))?;
+    Ok(Reached { dial, socket, time_left: settings.connect_timeout.0.saturating_sub(began.elapsed()) })
+}
+
+/// A server that has answered, and has yet to be sent anything.
+pub struct Reached<'a> {
+    dial: Dial<'a>,
+    socket: Socket,
+    /// Of `connect_timeout`, which does not run while a login waits for its turn.
+    time_left: Duration,
+}
+
+impl<'a> Reached<'a> {
+    /// Has the open count only once it has stood this long, since some servers refuse a login just after it.
+    pub fn with_probation(mut self, probation: Duration) -> Self {
+        self.dial.probation = Some(probation);
+        self
+    }
+
+    /// Takes the remaining steps.
+    pub async fn log_in(self, login: Option<&'a Login>) -> Result<Dialled, DialError> {
+        let mut dial = Dial { login, ..self.dial };
+        let attempts = async {
+            let mut socket = self.socket;
+            loop {
+                match dial.handshake(socket).await {
+                    Err(Stop::Adapted) => socket = dial.connect().await?,
+                    Err(Stop::Failed(failure, reason)) => return Err(dial.error(failure, reason)),
+                    Ok(dialled) => return Ok(dialled),
+                }
+            }
+        };
+        let outcome = timeout(self.time_left, attempts).await;
+        outcome.unwrap_or_else(|_| Err(dial.late()))
+    }
+}
+
+trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> ByteStream for T {}
+
+struct Socket {
+    stream: Box<dyn ByteStream>,
+    certificate: Option<Vec<u8>>,
 }
 
 enum Stop {
@@ -103,11 +163,31 @@ struct Dial<'a> {
     login: Option<&'a Login>,
     step: Step,
     offers_subprotocols: bool,
-    tries_sasl: bool,
+    /// Why the server is being tried without SASL.
+    sasl_failure: Option<String>,
+    probation: Option<Duration>,
 }
 
 impl Dial<'_> {
-    async fn attempt(&mut self) -> Result<Dialled, Stop> {
+    fn late(&self) -> DialError {
+        self.error(Failure::Other, format!("no answer within connect_timeout ({})", self.settings.connect_timeout))
+    }
+
+    fn error(&self, failure: Failure, reason: String) -> DialError {
+        DialError {
+            endpoint: self.endpoint.clone(),
+            step: if failure == Failure::Refused { Step::Login } else { self.step },
+            failure,
+            reason: self.login.map_or(reason.clone(), |login| login.scrub(&reason)),
+        }
+    }
+
+    async fn connect(&mut self) -> Result<Socket, DialError> {
+        let socket = self.open_socket().await;
+        socket.map_err(|error| self.error(Failure::Other, error.to_string()))
+    }
+
+    async fn open_socket(&mut self) -> io::Result<Socket> {
         self.step = Step::Dns;
         let addresses: Vec<_> = tokio::net::lookup_host((self.endpoint.host(), self.endpoint.port())).await?.collect();
         self.step = Step::Tcp;
@@ -115,27 +195,41 @@ impl Dial<'_> {
         socket.set_nodelay(true)?;
         // The layers above ask for a few kilobytes at a time, and each read is a system call.
         let socket = BufReader::with_capacity(64 << 10, socket);
-        let (mut transport, certificate) = if self.endpoint.is_secure() {
-            self.step = Step::Tls;
-            let stream = tls::connect(&self.settings.tls, self.endpoint.host(), socket).await?;
-            let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec());
-            (self.upgrade(stream).await?, certificate)
-        } else {
-            (self.upgrade(socket).await?, None)
-        };
-        if self.tries_sasl {
+        if !self.endpoint.is_secure() {
+            return Ok(Socket { stream: Box::new(socket), certificate: None });
+        }
+        self.step = Step::Tls;
+        let stream = tls::connect(&self.settings.tls, self.endpoint.host(), socket).await.map_err(io::Error::other)?;
+        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec());
+        Ok(Socket { stream: Box::new(stream), certificate })
+    }
+
+    async fn handshake(&mut self, Socket { stream, certificate }: Socket) -> Result<Dialled, Stop> {
+        let mut transport = self.upgrade(stream).await?;
+        if self.sasl_failure.is_none() {
             self.step = Step::Login;
             self.sasl(&mut transport).await?;
         }
         self.step = Step::Open;
         let peer = self.open(&mut transport).await?;
+        if let Some(probation) = self.probation
+            && let Ok(frame) = timeout(probation, transport.next()).await
+        {
+            return Err(unexpected(frame));
+        }
         Ok(Dialled { transport, peer, certificate })
     }
 
-    async fn upgrade(
-        &mut self,
-        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    ) -> Result<Transport, Stop> {
+    /// For a server with no working SASL layer, which may still take a connection without one.
+    fn go_without_sasl(&mut self, reason: String) -> Stop {
+        if self.settings.auth == Auth::Sasl {
+            return reason.into();
+        }
+        self.sasl_failure = Some(reason);
+        Stop::Adapted
+    }
+
+    async fn upgrade(&mut self, stream: Box<dyn ByteStream>) -> Result<Transport, Stop> {
         let silence = self.settings.link_timeout.0;
         if !self.endpoint.is_websocket() {
             return Ok(Transport::new(Framed::new(stream, BytesCodec::new()).map_ok(Bytes::from), silence));
@@ -143,7 +237,7 @@ impl Dial<'_> {
         self.step = Step::Upgrade;
         let mut request = ClientRequestBuilder::new(self.endpoint.url().as_str().parse()?);
         if self.offers_subprotocols {
-            request = SUBPROTOCOLS.into_iter().fold(request, ClientRequestBuilder::with_sub_protocol);
+            request = request.with_header("Sec-WebSocket-Protocol", OFFER);
         }
         let login = self.login.filter(|_| self.settings.auth != Auth::Sasl);
         if let Some(login) = login {
@@ -182,18 +276,23 @@ impl Dial<'_> {
         transport.out.extend(SASL_HEADER);
         match transport.next().await {
             Ok(Frame::Header(SASL_HEADER)) => {}
-            Err(Broken::Lost(_)) | Ok(Frame::Header(AMQP_HEADER)) if self.settings.auth != Auth::Sasl => {
-                self.tries_sasl = false;
-                return Err(Stop::Adapted);
+            Ok(Frame::Header(AMQP_HEADER)) => {
+                return Err(self.go_without_sasl("the server has no SASL layer; check `auth`".into()));
+            }
+            Err(Broken::Lost(reason)) => {
+                return Err(self.go_without_sasl(format!("the server hung up during SASL: {reason}")));
             }
             other => return Err(unexpected(other)),
         }
         let offered = match transport.next().await {
-            Ok(Frame::Sasl(ref frame)) if let Sasl::Mechanisms(offer) = &**frame => {
-                offer.sasl_server_mechanisms.to_vec()
-            }
+            Ok(Frame::Sasl(ref frame)) if let Sasl::Mechanisms(offered) = &**frame => offered.clone(),
             other => return Err(unexpected(other)),
         };
+        if offered.is_empty() {
+            return Err(
+                self.go_without_sasl("the server offers no SASL mechanism; check its settings for logins".into())
+            );
+        }
         let offered: Vec<_> = offered.iter().map(|mechanism| mechanism.as_str()).collect();
         let login = self.login.filter(|_| self.settings.auth != Auth::Basic && offered.contains(&"PLAIN"));
         let (mechanism, response) = match login {
@@ -221,18 +320,25 @@ impl Dial<'_> {
                     Err(Stop::Failed(Failure::Unanswered, format!("SASL PLAIN ended in the system error {code:?}")))
                 }
             },
-            (Err(Broken::Lost(reason)), Some(_)) => Err(Stop::Failed(Failure::Unanswered, reason)),
+            (Err(Broken::Lost(reason)), Some(_)) => {
+                Err(Stop::Failed(Failure::Unanswered, format!("the server hung up on the password: {reason}")))
+            }
             (other, _) => Err(unexpected(other)),
         }
     }
 
-    async fn open(&self, transport: &mut Transport) -> Result<Open, Stop> {
+    async fn open(&mut self, transport: &mut Transport) -> Result<Open, Stop> {
         let silence = self.settings.link_timeout.0;
         transport.out.extend(AMQP_HEADER);
         // Some servers send their header only once they have our open.
         frame::put(&mut transport.out, 0, &super::open(&self.settings.client_id, Some(self.endpoint.host()), silence));
         match transport.next().await {
             Ok(Frame::Header(AMQP_HEADER)) => {}
+            Err(Broken::Lost(_)) | Ok(Frame::Header(SASL_HEADER)) if let Some(reason) = self.sasl_failure.take() => {
+                // It does need SASL, so that is the step that failed.
+                self.step = Step::Login;
+                return Err(reason.into());
+            }
             other => return Err(unexpected(other)),
         }
         match transport.next().await {
@@ -259,9 +365,9 @@ fn unexpected(frame: Result<Frame, Broken>) -> Stop {
         )
         .into(),
         Ok(Frame::Control(_, ref performative)) if let Performative::Close(close) = &**performative => {
-            let cause = super::describe(close.error.as_ref());
-            let failure = if cause.starts_with(super::UNAUTHORIZED) { Failure::Refused } else { Failure::Other };
-            Stop::Failed(failure, format!("the server closed the connection: {cause}"))
+            let error = close.error.as_ref();
+            let failure = if Cause::of(error) == Cause::Unauthorized { Failure::Refused } else { Failure::Other };
+            Stop::Failed(failure, format!("the server closed the connection: {}", super::describe(error)))
         }
         Ok(_) => Broken::protocol("a frame came out of turn").into(),
     }

@@ -6,12 +6,15 @@ use serde::de::DeserializeOwned;
 
 use super::Broken;
 use super::types::performatives::Performative;
-use super::types::sasl::{SaslInit, SaslMechanisms, SaslOutcome};
+use super::types::sasl::{SaslInit, SaslOutcome};
 use crate::message::compose;
 use crate::message::wire::{self, Encoded};
 
 /// The largest frame that we announce and take.
 pub const MAX_FRAME_SIZE: usize = 1 << 20;
+
+/// Every peer must take a frame of this size.
+pub const LEAST_MAX_FRAME_SIZE: usize = 512;
 
 /// The largest performative, which decoding can multiply in size.
 const MAX_PERFORMATIVE_SIZE: usize = 64 << 10;
@@ -35,7 +38,7 @@ pub enum Frame {
 
 /// The frames of the mechanisms that need no challenge.
 pub enum Sasl {
-    Mechanisms(SaslMechanisms),
+    Mechanisms(Vec<String>),
     Init(SaslInit),
     Outcome(SaslOutcome),
 }
@@ -50,6 +53,7 @@ impl std::fmt::Debug for Sasl {
 /// What a receiver needs of a transfer. It is read in place, since there is one for every message.
 #[derive(Clone, Debug, Default)]
 pub struct Transfer {
+    pub handle: u32,
     pub delivery_id: Option<u32>,
     pub settled: bool,
     pub more: bool,
@@ -128,7 +132,7 @@ fn decode(mut frame: Bytes) -> Result<Frame, Broken> {
     [descriptor, fields].into_iter().for_each(|part| compose::put_plainly(&mut performative, part));
     let sasl = match kind {
         0 => return Ok(Frame::Control(channel, parse(&performative)?)),
-        1 if is(0x40, "amqp:sasl-mechanisms:list") => Sasl::Mechanisms(parse(&performative)?),
+        1 if is(0x40, "amqp:sasl-mechanisms:list") => Sasl::Mechanisms(read_mechanisms(fields)),
         1 if is(0x41, "amqp:sasl-init:list") => Sasl::Init(parse(&performative)?),
         1 if is(0x44, "amqp:sasl-outcome:list") => Sasl::Outcome(parse(&performative)?),
         _ => return Err(Broken::protocol("a frame is of an unknown kind")),
@@ -140,10 +144,18 @@ fn parse<T: DeserializeOwned>(checked: &[u8]) -> Result<T, Broken> {
     serde_amqp::from_slice(checked).map_err(|_| Broken::protocol("a performative has a field of the wrong type"))
 }
 
+/// The field holds one symbol or several. The library's type cannot hold none, which some servers offer.
+fn read_mechanisms(fields: Encoded) -> Vec<String> {
+    let offer = fields.field(0).unwrap_or(Encoded::NULL);
+    let symbols = std::iter::once(offer).chain(offer.items().unwrap_or_default());
+    symbols.filter_map(Encoded::bytes).map(|name| String::from_utf8_lossy(name).into()).collect()
+}
+
 fn read_transfer(fields: Encoded) -> Result<Transfer, Broken> {
     let mut transfer = Transfer::default();
     for (position, field) in fields.items().map_err(Broken::protocol)?.take(10).enumerate() {
         match position {
+            0 => transfer.handle = field.unsigned().unwrap_or(0) as u32,
             1 => transfer.delivery_id = field.unsigned().map(|id| id as u32),
             4 => transfer.settled = field.is_true(),
             5 => transfer.more = field.is_true(),

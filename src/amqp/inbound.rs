@@ -1,12 +1,12 @@
-//! A receiving link that has a session to itself: its counters, its credit, and the delivery being put together.
+//! The receiving side of a session and of its links: their counters, credit, and the delivery being put together.
 //! It does no I/O: frames come in as values, and go out as bytes.
 
 use bytes::Bytes;
 
 use super::frame::{self, Transfer};
-use super::types::definitions::{AmqpError, Role};
+use super::types::definitions::{AmqpError, ReceiverSettleMode, Role};
 use super::types::messaging::{Accepted, DeliveryState, Rejected};
-use super::types::performatives::{Disposition, Flow};
+use super::types::performatives::{Attach, Begin, Disposition, Flow};
 use super::{Broken, distance};
 
 /// How much of an oversized message is kept, to recognise it by.
@@ -36,12 +36,32 @@ struct Partial {
     size: u64,
 }
 
+pub struct Session {
+    pub channel: u16,
+    next_incoming_id: u32,
+}
+
+impl Session {
+    pub fn new(channel: u16) -> Self {
+        Self { channel, next_incoming_id: 0 }
+    }
+
+    pub fn on_begin(&mut self, begin: &Begin) {
+        self.next_incoming_id = begin.next_outgoing_id;
+    }
+
+    /// Counts a transfer frame, whichever link it is for.
+    pub fn on_transfer(&mut self) {
+        self.next_incoming_id = self.next_incoming_id.wrapping_add(1);
+    }
+}
+
+/// A receiving link.
 pub struct Inbound {
-    channel: u16,
+    handle: u32,
     max_message_size: u64,
     /// Whether our dispositions settle, or leave that to the sender.
     settles_first: bool,
-    next_incoming_id: u32,
     delivery_count: u32,
     credit: u32,
     is_draining: bool,
@@ -50,12 +70,11 @@ pub struct Inbound {
 }
 
 impl Inbound {
-    pub fn new(channel: u16, max_message_size: u64, settles_first: bool) -> Self {
+    pub fn new(handle: u32, max_message_size: u64, settles_first: bool) -> Self {
         Self {
-            channel,
+            handle,
             max_message_size,
             settles_first,
-            next_incoming_id: 0,
             delivery_count: 0,
             credit: 0,
             is_draining: false,
@@ -64,12 +83,10 @@ impl Inbound {
         }
     }
 
-    pub fn on_begin(&mut self, next_outgoing_id: u32) {
-        self.next_incoming_id = next_outgoing_id;
-    }
-
-    pub fn on_attach(&mut self, initial_delivery_count: u32) {
-        self.delivery_count = initial_delivery_count;
+    /// Takes the sender's attach. One that answers mode `first` will never settle for us, whatever we asked.
+    pub fn on_attach(&mut self, attach: &Attach) {
+        self.delivery_count = attach.initial_delivery_count.unwrap_or(0);
+        self.settles_first |= attach.rcv_settle_mode == ReceiverSettleMode::First;
     }
 
     /// What the sender may still send.
@@ -89,8 +106,7 @@ impl Inbound {
     /// Takes a transfer, and gives the delivery that it completes. One beyond the credit is taken too: the sender
     /// may not have heard yet that credit fell.
     pub fn on_transfer(&mut self, transfer: Transfer) -> Result<Option<Delivery>, Broken> {
-        self.next_incoming_id = self.next_incoming_id.wrapping_add(1);
-        let Transfer { delivery_id, settled, more, aborted, payload } = transfer;
+        let Transfer { delivery_id, settled, more, aborted, payload, .. } = transfer;
         let mut partial = match (self.partial.take(), delivery_id) {
             (Some(Partial { tag: Some(open), .. }), Some(id)) if id != open => {
                 return Err(Broken::protocol("a delivery began before the last had ended"));
@@ -128,25 +144,26 @@ impl Inbound {
     }
 
     /// Takes the sender's flow. Returns whether it gave up credit because it had nothing to send.
-    pub fn on_flow(&mut self, flow: &Flow, out: &mut Vec<u8>) -> bool {
+    pub fn on_flow(&mut self, flow: &Flow, session: &Session, out: &mut Vec<u8>) -> bool {
         let count = flow.handle.as_ref().and(flow.delivery_count);
         let given_up = count.map_or(0, |count| distance(self.delivery_count, count));
         self.delivery_count = self.delivery_count.wrapping_add(given_up);
         self.credit = self.credit.saturating_sub(given_up);
         if flow.echo {
-            self.grant(self.credit, self.is_draining, out);
+            self.grant(self.credit, self.is_draining, session, out);
         }
         given_up > 0
     }
 
     /// Sets the credit.
-    pub fn grant(&mut self, credit: u32, drain: bool, out: &mut Vec<u8>) {
+    pub fn grant(&mut self, credit: u32, drain: bool, session: &Session, out: &mut Vec<u8>) {
         (self.credit, self.is_draining) = (credit, drain);
-        frame::put(out, self.channel, &super::flow(self.next_incoming_id, 0, 0, self.delivery_count, credit, drain));
+        let flow = super::flow(session.next_incoming_id, 0, self.handle, self.delivery_count, credit, drain);
+        frame::put(out, session.channel, &flow);
     }
 
     /// Settles deliveries, with one disposition for each run of adjacent ids that share a verdict.
-    pub fn settle(&mut self, verdicts: &[(Tag, Verdict)], out: &mut Vec<u8>) {
+    pub fn settle(&mut self, verdicts: &[(Tag, Verdict)], session: &Session, out: &mut Vec<u8>) {
         self.unsettled = self.unsettled.saturating_sub(verdicts.len() as u32);
         // A run stops where the ids wrap, since peers differ on what such a range means.
         let is_next = |a: Tag, b: Tag| a.and_then(|id| id.checked_add(1)).is_some_and(|next| Some(next) == b);
@@ -161,7 +178,7 @@ impl Inbound {
             let (first, last, settled) = (*first, *last, self.settles_first);
             frame::put(
                 out,
-                self.channel,
+                session.channel,
                 &Disposition { role: Role::Receiver, first, last, settled, state, batchable: false },
             );
         }

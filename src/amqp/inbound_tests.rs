@@ -63,7 +63,8 @@ impl World {
                 for frame in 1..=frames {
                     let (delivery_id, more, payload) =
                         ((frame == 1).then_some(id), frame < frames, vec![frame; 4].into());
-                    let transfer = Transfer { delivery_id, settled, more, aborted: aborted && !more, payload };
+                    let transfer =
+                        Transfer { handle: 0, delivery_id, settled, more, aborted: aborted && !more, payload };
                     self.to_link.push_back(Sent::Transfer(transfer));
                 }
                 if !aborted {
@@ -85,13 +86,14 @@ impl World {
                 self.open.extend(judged.iter().flatten().map(|&id| (id, Some(accept))));
                 self.link.settle(
                     &judged.into_iter().map(|tag| (tag, verdict.clone())).collect::<Vec<_>>(),
+                    &Session::new(0),
                     &mut self.to_sender,
                 );
             }
         }
         let room = self.window - self.link.unsettled();
         if room != self.link.credit() {
-            self.link.grant(room, false, &mut self.to_sender);
+            self.link.grant(room, false, &Session::new(0), &mut self.to_sender);
         }
         assert!(self.open.len() as u32 <= self.window, "the sender has more unsettled than the window");
     }
@@ -105,7 +107,7 @@ impl World {
                 assert_eq!(payload, bytes[..bytes.len().min(LIMIT as usize)]);
                 self.undecided.push(tag);
             }
-            Some(Sent::Flow(flow)) => _ = self.link.on_flow(&flow, &mut self.to_sender),
+            Some(Sent::Flow(flow)) => _ = self.link.on_flow(&flow, &Session::new(0), &mut self.to_sender),
             None => {}
         }
     }
@@ -134,7 +136,7 @@ proptest! {
     fn each_delivery_is_settled_once_and_all_credit_returns(window in 1..20_u32, before_wrap in 0..40_u32, moves in moves()) {
         let start = u32::MAX - before_wrap;
         let mut link = Inbound::new(0, LIMIT, true);
-        link.on_attach(start);
+        link.on_attach(&Attach { initial_delivery_count: Some(start), ..crate::amqp::attach("", 0, Role::Sender) });
         let (to_link, to_sender, open, expected, undecided) = Default::default();
         let mut world =
             World { window, link, to_link, to_sender, count: start, limit: start, next_id: start, open, expected, undecided };

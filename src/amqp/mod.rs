@@ -3,6 +3,7 @@
 //! The performatives are fe2o3-amqp's types. The links are our own, because the library's close a durable
 //! subscription when dropped, discard deliveries when credit falls, and do not pass raw bytes.
 
+pub mod broker;
 pub mod dial;
 pub mod frame;
 pub mod inbound;
@@ -11,19 +12,20 @@ pub mod selector;
 pub mod transport;
 
 pub use fe2o3_amqp::types;
-use types::definitions::{Error, ErrorCondition};
+use types::definitions::{AmqpError, Error, ErrorCondition, LinkError};
 use types::performatives::{Attach, Begin, Flow, Open};
 
 /// The session windows that we announce. Link credit and the byte budget do the limiting.
 const WINDOW: u32 = i32::MAX as u32;
-
-pub const UNAUTHORIZED: &str = "amqp:unauthorized-access";
 
 /// Why a connection cannot go on.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Broken {
     #[error("{0}")]
     Lost(String),
+    /// The peer closed it with `amqp:unauthorized-access`.
+    #[error("{0}")]
+    Unauthorized(String),
     #[error("the peer broke the AMQP protocol: {0}")]
     Protocol(String),
 }
@@ -114,6 +116,28 @@ fn distance(from: u32, to: u32) -> u32 {
 
 pub fn error(condition: impl Into<ErrorCondition>, description: impl ToString) -> Error {
     Error::new(condition, Some(description.to_string()), None)
+}
+
+/// What a peer's error means to a receiver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    NotFound,
+    Unauthorized,
+    /// Another link has the subscription.
+    InUse,
+    Other,
+}
+
+impl Cause {
+    pub fn of(error: Option<&Error>) -> Self {
+        match error.map(|error| &error.condition) {
+            Some(ErrorCondition::AmqpError(AmqpError::NotFound)) => Self::NotFound,
+            Some(ErrorCondition::AmqpError(AmqpError::UnauthorizedAccess)) => Self::Unauthorized,
+            Some(ErrorCondition::AmqpError(AmqpError::ResourceLocked)) => Self::InUse,
+            Some(ErrorCondition::LinkError(LinkError::Stolen)) => Self::InUse,
+            _ => Self::Other,
+        }
+    }
 }
 
 /// A peer's error on one bounded line, such as `amqp:not-found: no such topic`.

@@ -3,7 +3,7 @@
 use bytes::{BufMut, Bytes};
 
 use super::distance;
-use super::frame::{self, MAX_FRAME_SIZE};
+use super::frame::{self, LEAST_MAX_FRAME_SIZE, MAX_FRAME_SIZE};
 use super::types::performatives::{Begin, Flow};
 use crate::message::compose::{self, BINARY, LIST};
 
@@ -39,7 +39,7 @@ impl Session {
     pub fn new(channel: u16, peer: &Begin, max_frame_size: u32) -> Self {
         Self {
             channel,
-            frame_room: (max_frame_size as usize).clamp(512, MAX_FRAME_SIZE) - TRANSFER_OVERHEAD,
+            frame_room: (max_frame_size as usize).clamp(LEAST_MAX_FRAME_SIZE, MAX_FRAME_SIZE) - TRANSFER_OVERHEAD,
             next_incoming_id: peer.next_outgoing_id,
             next_outgoing_id: 0,
             window_end: peer.incoming_window.min(LARGEST_GRANT),

@@ -3,6 +3,7 @@
 use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
 
+use super::Cause;
 use super::types::messaging::{FilterSet, Source};
 use super::types::primitives::{Symbol, Value};
 
@@ -30,4 +31,18 @@ pub fn find(source: &Source) -> Option<(&Symbol, &str)> {
             None
         }
     })
+}
+
+/// Whether the server's answer to an attach repeats this selector. That is no proof that it applies it.
+pub fn is_echoed(answer: &Source, selector: &str) -> bool {
+    find(answer).is_some_and(|(_, echoed)| echoed.trim() == selector.trim())
+}
+
+/// What to add to the reason why an attach with a selector was refused. Brokers have no one condition for a selector
+/// that they cannot read, so only the causes that are plainly something else go without.
+pub fn advice(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Other => " (if the `filter` is what it refuses, move that to `where`, which tapline applies itself)",
+        Cause::NotFound | Cause::Unauthorized | Cause::InUse => "",
+    }
 }

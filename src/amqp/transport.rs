@@ -10,7 +10,7 @@ use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use tokio::time::{Instant, Sleep};
 
 use super::Broken;
-use super::frame::{Frame, HEARTBEAT, Splitter};
+use super::frame::{self, Frame, HEARTBEAT, Splitter};
 use super::types::performatives::Open;
 
 /// How much one call takes in before the caller gets to act on it.
@@ -30,6 +30,10 @@ pub struct Transport {
     splitter: Splitter,
     /// Encoded frames, which go out while the transport is being waited on.
     pub out: Vec<u8>,
+    /// What was taken from `out`, and the pipe has yet to be given.
+    unsent: Bytes,
+    /// Qpid JMS fails on a WebSocket message that is larger than its largest frame.
+    largest_chunk: usize,
     is_flushing: bool,
     /// Why sending has failed. A sink must not be used again after that.
     failure: Option<Broken>,
@@ -55,6 +59,8 @@ impl Transport {
             pipe,
             splitter,
             out,
+            unsent: Bytes::new(),
+            largest_chunk: usize::MAX,
             is_flushing: false,
             failure: None,
             is_busy: false,
@@ -66,10 +72,11 @@ impl Transport {
         }
     }
 
-    /// Starts the heartbeats that the peer's open asks for, and sets the limit on silence from now on.
+    /// Follows the peer's open in heartbeats and in the size of chunks, and sets the limit on silence from now on.
     pub fn opened(&mut self, peer: &Open, silence: Duration) {
         let timeout = peer.idle_time_out.filter(|&millis| millis > 0);
         self.heartbeat = timeout.map(|millis| Duration::from_millis(u64::from(millis / 3).max(10)));
+        self.largest_chunk = (peer.max_frame_size.0 as usize).max(frame::LEAST_MAX_FRAME_SIZE);
         self.silence = silence;
         self.timer.as_mut().reset(Instant::now());
     }
@@ -157,9 +164,14 @@ impl Transport {
     fn poll_flush(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
         while !self.is_flushed() {
             if !self.is_flushing {
+                self.unsent = std::mem::take(&mut self.out).into();
+                self.is_flushing = true;
+                self.spoke_at = Instant::now();
+            }
+            while !self.unsent.is_empty() {
                 ready!(self.pipe.poll_ready_unpin(context))?;
-                self.pipe.start_send_unpin(std::mem::take(&mut self.out).into())?;
-                (self.is_flushing, self.spoke_at) = (true, Instant::now());
+                let size = self.unsent.len().min(self.largest_chunk);
+                self.pipe.start_send_unpin(self.unsent.split_to(size))?;
             }
             ready!(self.pipe.poll_flush_unpin(context))?;
             self.is_flushing = false;

@@ -85,7 +85,7 @@ impl Channel {
             Message { id: scope.child(&version.to_le_bytes()), amqp: compose::body(line), ..pattern.clone() }
         };
         let messages = (last + 1 - count as Version..).zip(memchr::memchr_iter(b'\n', &lines)).map(message).collect();
-        let batch = Batch { messages, skip_sync: false, window: 2 * MOST_CHANGES as usize };
+        let batch = Batch { messages, window: 2 * MOST_CHANGES as usize, ..Batch::default() };
         for outcome in self.context.fabric.publish(&batch.into()).await? {
             if let Outcome::Refused(reason) = outcome {
                 tracing::warn!(channel = self.name, reason, "a change is made, but the fabric cannot carry it");

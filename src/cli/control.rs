@@ -31,6 +31,8 @@ pub enum Receiver {
     Attach(Named),
     /// End the subscription, and lose what waits in it. Outlasts a restart
     Close(Named),
+    /// Give up an old subscription that the server will not attach, and lose what waits in it
+    Abandon(Named),
 }
 
 #[derive(clap::Subcommand)]
@@ -38,7 +40,10 @@ pub enum Connection {
     /// Disconnect, keeping the subscriptions, until `retry` or a restart
     Close { name: String },
     /// Connect now, even after a refused login or the reconnect limit
-    Retry { name: String },
+    Retry {
+        /// A connection, or * for all
+        name: String,
+    },
 }
 
 pub async fn receiver(command: Receiver, client: Client) -> anyhow::Result<()> {
@@ -50,6 +55,7 @@ pub async fn receiver(command: Receiver, client: Client) -> anyhow::Result<()> {
         Receiver::Detach(named) => ("detach", named, None),
         Receiver::Attach(named) => ("attach", named, None),
         Receiver::Close(named) => ("close", named, None),
+        Receiver::Abandon(named) => ("abandon", named, None),
     };
     let (connection, name) = name.split_once('/').map_or((None, &*name), |(connection, name)| (Some(connection), name));
     let request = client.request(Method::POST, &["api", "receivers", name, verb]);

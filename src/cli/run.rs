@@ -9,6 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{Usage, signals};
 use crate::config::{Config, Log, LogFormat};
 use crate::gateway::Gateway;
+use crate::server::Reload;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,7 +51,7 @@ pub async fn run(args: Args, file: &Path) -> anyhow::Result<()> {
     let reloads = gateway.reloads.clone();
     tokio::spawn(async move {
         while hangups.recv().await.is_some() {
-            _ = reloads.try_send(tokio::sync::oneshot::channel().0);
+            _ = reloads.try_send((Reload::All, tokio::sync::oneshot::channel().0));
         }
     });
     gateway.run(load, stop).await;

@@ -99,6 +99,8 @@ pub struct Connection {
     pub initial_reconnect_delay: Period,
     /// The longest such wait. Staying up this long resets the doubling.
     pub max_reconnect_delay: Period,
+    /// While on a later host, tries the first this often, and goes back once it answers. Unless given, it stays.
+    pub failback_interval: Option<Period>,
     /// A refused password gets one more try, after this long.
     pub auth_retry_delay: Period,
     /// Silence from the server for this long ends the connection.
@@ -131,6 +133,7 @@ impl Default for Connection {
             reconnect_limit: None,
             initial_reconnect_delay: Period(Duration::from_millis(250)),
             max_reconnect_delay: Period::seconds(10),
+            failback_interval: None,
             auth_retry_delay: Period::seconds(15 * 60),
             link_timeout: Period::seconds(60),
             connect_timeout: Period::seconds(30),
@@ -147,6 +150,12 @@ impl Connection {
     /// Its login as it is now.
     pub fn read_login(&self) -> Result<Option<Login>, String> {
         self.login.as_ref().map(Credentials::read).transpose()
+    }
+
+    /// The same, under a container id of its own, for a look at the server. A server may drop a connection, or hand
+    /// over its links, when another comes with the same id.
+    pub fn as_visitor(&self) -> Self {
+        Self { client_id: format!("{}-probe-{:08x}", self.client_id, fastrand::u32(..)), ..self.clone() }
     }
 
     pub(super) fn check(&mut self, check: &mut Check, credentials: &BTreeMap<String, Credentials>) {

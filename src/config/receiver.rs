@@ -1,7 +1,7 @@
 //! `[[receiver]]`.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Bandwidth, Check, Connection, Credit, List, Period, Rate, Size};
 use crate::filter::{Filter, Selector};
@@ -37,7 +37,8 @@ pub struct Receiver {
     pub connection: List<String>,
     /// The server's topic, such as `ontap.ems`. Required unless `dynamic`.
     pub topic: String,
-    /// A JMS selector for the server to apply. It is applied here if the server does not.
+    /// A selector for the server to apply. It is applied here if the server does not. An empty one passes all.
+    #[serde(deserialize_with = "selector_unless_empty")]
     pub filter: Option<Selector>,
     /// A filter that is always applied here, and so can see the body.
     #[serde(rename = "where")]
@@ -90,6 +91,11 @@ pub struct Envelope {
     object_id: Option<Template>,
     /// Its `action`: `create`, `update`, `delete`, `upsert` or `event`.
     action: Option<Template>,
+}
+
+fn selector_unless_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Selector>, D::Error> {
+    let text = Option::<String>::deserialize(deserializer)?.filter(|text| !text.trim().is_empty());
+    text.map(|text| text.parse().map_err(serde::de::Error::custom)).transpose()
 }
 
 impl Default for Receiver {

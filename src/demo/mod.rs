@@ -63,7 +63,7 @@ impl SimulatedCluster {
             let (mut events, mut throttle) = (events::Generator::default(), Throttle::smooth(rate.0));
             loop {
                 let messages = (0..throttle.take(1000).await).map(|_| events.next_message()).collect();
-                fabric.publish_patiently(&Batch { messages, skip_sync: true, window: 0 }.into()).await;
+                fabric.publish_patiently(&Batch { messages, skip_sync: true, ..Batch::default() }.into()).await;
             }
         };
         let no_reload = || anyhow::bail!("the simulated cluster has nothing to reload");

@@ -41,7 +41,12 @@ pub struct Batch {
     pub skip_sync: bool,
     /// How many of each origin's latest messages could come again; 0 if none can.
     pub window: usize,
+    pub former_ids: FormerIds,
 }
+
+/// By a message's id, the one that version 0.2 gave it, which went by its bytes. The embedded fabric takes a message
+/// that it has stored under either for a duplicate.
+pub type FormerIds = foldhash::HashMap<Id, Id>;
 
 /// What became of one message.
 #[derive(Clone, Debug, PartialEq, Eq)]

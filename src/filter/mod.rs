@@ -10,6 +10,7 @@ mod lexer;
 mod like;
 mod number;
 mod operations;
+mod plain;
 mod syntax;
 mod tree;
 mod watch;
@@ -53,7 +54,7 @@ pub enum Verdict {
 #[schemars(with = "String", inline)]
 pub struct Filter(Arc<Program>);
 
-/// An expression in plain JMS, which a server can apply too.
+/// An expression that a server can apply too: JMS, with what qpidd adds to it.
 #[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr, schemars::JsonSchema)]
 #[schemars(with = "String", inline)]
 pub struct Selector(Filter);
@@ -73,7 +74,7 @@ struct Name {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Language {
-    Jms,
+    Selector,
     Extended,
 }
 
@@ -117,7 +118,7 @@ impl FromStr for Selector {
     type Err = Error;
 
     fn from_str(source: &str) -> Result<Self, Error> {
-        Filter::compile(source, Language::Jms).map(Self)
+        Filter::compile(source, Language::Selector).map(Self)
     }
 }
 

@@ -140,6 +140,15 @@ impl Set {
         set
     }
 
+    /// Whether all its members are strings, or all are numbers, as this value is.
+    pub fn has_type_of(&self, value: &Value) -> bool {
+        match value {
+            Value::Text(_) => self.integers.is_empty() && self.floats.is_empty(),
+            Value::Int(_) | Value::Float(_) => self.texts.is_empty(),
+            _ => false,
+        }
+    }
+
     #[inline]
     pub fn contains(&self, value: &Value) -> bool {
         let order = |member: f64, number: f64| member.partial_cmp(&number).unwrap_or(Ordering::Less);

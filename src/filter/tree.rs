@@ -50,7 +50,7 @@ impl Condition {
 
 /// AND if `decisive` is false, OR if it is true.
 #[inline]
-fn join(verdicts: impl IntoIterator<Item = Verdict>, decisive: Verdict) -> Verdict {
+pub fn join(verdicts: impl IntoIterator<Item = Verdict>, decisive: Verdict) -> Verdict {
     let mut joined = decisive.negated();
     for verdict in verdicts {
         if verdict == decisive {
@@ -115,7 +115,7 @@ impl Term {
 
 impl Verdict {
     #[inline]
-    fn negated(self) -> Self {
+    pub(super) fn negated(self) -> Self {
         match self {
             Self::True => Self::False,
             Self::False => Self::True,

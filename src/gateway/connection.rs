@@ -11,6 +11,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::config::{Connection, Receiver};
 use crate::fabric::{Context, Lease, patiently};
+use crate::login::Gate;
 use crate::pipeline::{Pipeline, Router};
 use crate::source::{self, Budget, Source};
 use crate::status::{ConnectionState, ConnectionStatus, ReceiverState, ReceiverStatus};
@@ -33,13 +34,14 @@ const HOLDER_POLL: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub struct Runner {
     pub context: Context,
+    pub logins: Arc<Gate>,
     budget: Budget,
     best_effort_budget: Budget,
 }
 
 impl Runner {
-    pub fn new(context: Context) -> Self {
-        Self { context, budget: Budget::of(BUDGET), best_effort_budget: Budget::of(BEST_EFFORT_BUDGET) }
+    pub fn new(context: Context, logins: Arc<Gate>) -> Self {
+        Self { context, logins, budget: Budget::of(BUDGET), best_effort_budget: Budget::of(BEST_EFFORT_BUDGET) }
     }
 
     pub async fn run(self, settings: Connection, receivers: watch::Receiver<Vec<Receiver>>, stop: CancellationToken) {
@@ -85,6 +87,7 @@ impl Runner {
             receivers: receivers.clone(),
             record: record.unwrap_or_default(),
             status: status.clone(),
+            logins: self.logins.clone(),
             budget: self.budget.clone(),
             start_pipeline: self.pipeline_starter(settings, identity, pipelines.clone(), abandon.clone()),
         };

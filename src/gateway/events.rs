@@ -19,7 +19,7 @@ pub async fn publish(context: Context, mut events: mpsc::Receiver<Event>, stop: 
             }
         }
         let messages = ready.drain(..).map(message).collect();
-        context.fabric.publish_patiently(&Batch { messages, skip_sync: true, window: 0 }.into()).await;
+        context.fabric.publish_patiently(&Batch { messages, skip_sync: true, ..Batch::default() }.into()).await;
     }
 }
 

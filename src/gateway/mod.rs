@@ -18,8 +18,9 @@ use tokio_util::sync::CancellationToken;
 use crate::channel::Channels;
 use crate::config::{Config, Http, Log};
 use crate::fabric::Context;
+use crate::login::Gate;
 use crate::secret::Secret;
-use crate::server::{ReloadRequest, Server};
+use crate::server::{Reload, ReloadRequest, Server};
 use crate::status::Status;
 use crate::store::{ADDRESS_FILE, DataDir};
 use parts::Parts;
@@ -61,9 +62,10 @@ impl Gateway {
         chores.spawn(async move { groups.keep().await });
 
         let (channels, (reloads, requests)) = (Channels::open(&config, context.clone()), mpsc::channel(8));
-        let server = Server::new(context.clone(), channels.clone(), token.clone(), reloads.clone());
+        let logins = Gate::new(context.fabric.clone());
+        let server = Server::new(context.clone(), channels.clone(), logins.clone(), token.clone(), reloads.clone());
         server.apply(config.clone()).map_err(anyhow::Error::msg)?;
-        let mut parts = Parts::new(context.clone(), channels);
+        let mut parts = Parts::new(context.clone(), channels, logins);
         parts.apply(&config).await;
         _ = timeout(LAST_STEP, parts.prepared()).await;
         let served = serve_apart(server.clone(), listener)?;
@@ -73,12 +75,19 @@ impl Gateway {
 
     /// Runs until `stop`, calling `load` for each reload. Then it finishes what is in flight.
     pub async fn run(mut self, load: impl Fn() -> anyhow::Result<Config>, stop: CancellationToken) {
-        while let Some(Some(reply)) = stop.run_until_cancelled(self.requests.recv()).await {
-            let result = self.reload(load()).await;
-            match &result {
-                Ok(changes) => tracing::info!(changes = changes.join(", "), "reloaded"),
-                Err(reason) => tracing::error!(reason, "not reloaded; the old configuration stays"),
-            }
+        while let Some(Some((scope, reply))) = stop.run_until_cancelled(self.requests.recv()).await {
+            let loaded = load().map_err(|error| format!("{error:#}"));
+            let result = match scope {
+                Reload::All => {
+                    let result = self.reload(loaded).await;
+                    match &result {
+                        Ok(changes) => log_reload(changes),
+                        Err(reason) => tracing::error!(reason, "not reloaded; the old configuration stays"),
+                    }
+                    result
+                }
+                Reload::Logins(connections) => self.reload_logins(loaded, connections).await,
+            };
             _ = reply.send(result);
         }
         tracing::info!("stopping");
@@ -100,8 +109,8 @@ impl Gateway {
     }
 
     /// Everything that can fail comes before anything changes.
-    async fn reload(&mut self, loaded: anyhow::Result<Config>) -> Result<Vec<String>, String> {
-        let config = Arc::new(loaded.map_err(|error| format!("{error:#}"))?);
+    async fn reload(&mut self, loaded: Result<Config, String>) -> Result<Vec<String>, String> {
+        let config = Arc::new(loaded?);
         if let Some(what) = needs_restart(&self.config, &config) {
             return Err(format!("a change to {what} needs a restart"));
         }
@@ -119,6 +128,36 @@ impl Gateway {
         changes.extend(tables.iter().filter(|(_, differs)| *differs).map(|(table, _)| format!("{table}: changed")));
         Ok(changes)
     }
+
+    /// Of these connections, restarts those whose login is no longer the file's, and returns their names.
+    async fn reload_logins(
+        &mut self,
+        loaded: Result<Config, String>,
+        names: Vec<String>,
+    ) -> Result<Vec<String>, String> {
+        let file = loaded.map_err(|reason| format!("the password must come from the file, and {reason}"))?;
+        let mut config = Config::clone(&self.config);
+        let mut changed = Vec::new();
+        for running in config.connections.iter_mut().filter(|running| names.contains(&running.name)) {
+            let in_file = file.connections.iter().find(|in_file| in_file.name == running.name);
+            let in_file = in_file.ok_or_else(|| format!("{} has left the file; run `tapline reload`", running.name))?;
+            if in_file.login != running.login {
+                running.clone_from(in_file);
+                changed.push(running.name.clone());
+            }
+        }
+        if !changed.is_empty() {
+            let config = Arc::new(config);
+            self.server.apply(config.clone())?;
+            log_reload(&self.parts.apply_connections(&config).await);
+            self.config = config;
+        }
+        Ok(changed)
+    }
+}
+
+fn log_reload(changes: &[String]) {
+    tracing::info!(changes = changes.join(", "), "reloaded");
 }
 
 /// Threads for a runtime that may use one in `share` of the cores. More than a few would only cost memory and wake-ups.

@@ -16,7 +16,7 @@ pub const STRING: u8 = 0xa1;
 pub const SYMBOL: u8 = 0xa3;
 pub const LIST: u8 = 0xd0;
 pub const MAP: u8 = 0xd1;
-const ARRAY: u8 = 0xf0;
+pub const ARRAY: u8 = 0xf0;
 
 /// A message with a string for a body, as clusters send it.
 pub fn text(message_id: Option<&str>, properties: &Map<String, Value>, body: &str) -> Bytes {
@@ -107,14 +107,13 @@ pub fn put_json(out: &mut Vec<u8>, value: &Value) {
 /// fe2o3-amqp's decoder goes by counts and ignores sizes. Spare bytes in a list, or the type code of an empty array,
 /// would put it out of step and have it decode bytes that were never checked.
 pub fn put_plainly(out: &mut Vec<u8>, value: Encoded) {
-    let is_array = value.code >= 0xe0;
     match value.decode().unwrap_or(Decoded::Null) {
         Decoded::Described(descriptor, value) => {
             out.push(0x00);
             put_plainly(out, descriptor);
             put_plainly(out, value);
         }
-        Decoded::List(mut items) if is_array && items.clone().all(|item| item.code & !0x10 == SYMBOL) => {
+        Decoded::List(mut items) if value.is_array() && items.clone().all(|item| item.code & !0x10 == SYMBOL) => {
             match items.clone().count() {
                 0 => out.push(0x40),
                 count => put_compound(out, ARRAY, count, |out| {

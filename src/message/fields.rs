@@ -6,7 +6,7 @@ use std::fmt;
 
 use super::Message;
 use super::document::Document;
-use super::sections::{PROPERTY_NAMES, Sections};
+use super::sections::{PROPERTY_NAMES, SUBJECT, Sections};
 use super::wire::{Decoded, Encoded};
 use super::wire_json;
 
@@ -32,6 +32,9 @@ enum Place {
     Id,
     Priority,
     DeliveryMode,
+    Durable,
+    DeliveryCount,
+    Redelivered,
 }
 
 /// The AMQP fields that JMS has names for.
@@ -45,15 +48,27 @@ const JMS_NAMES: [(&str, &str); 7] = [
     ("JMSXGroupSeq", "group_sequence"),
 ];
 
+/// What qpidd calls the values that are not in the properties section.
+const QPID_NAMES: [(&str, Place); 6] = [
+    ("priority", Place::Priority),
+    ("delivery_mode", Place::DeliveryMode),
+    ("durable", Place::Durable),
+    ("delivery_count", Place::DeliveryCount),
+    ("redelivered", Place::Redelivered),
+    ("jms_type", Place::Amqp(SUBJECT)),
+];
+
 /// Positions in the header section.
 const DURABLE: usize = 0;
 const PRIORITY: usize = 1;
+const DELIVERY_COUNT: usize = 4;
 
 const DEFAULT_PRIORITY: i128 = 4;
 
 impl Place {
     fn amqp(name: &str) -> Option<Self> {
-        PROPERTY_NAMES.iter().position(|known| *known == name).map(Self::Amqp)
+        let property = PROPERTY_NAMES.iter().position(|known| *known == name).map(Self::Amqp);
+        property.or_else(|| QPID_NAMES.into_iter().find(|(known, _)| *known == name).map(|(_, place)| place))
     }
 
     fn jms(name: &str) -> Option<Self> {
@@ -87,7 +102,10 @@ impl Field {
             ["labels", rest @ ..] if !rest.is_empty() => (None, vec![Place::Label(rest.join("."))]),
             ["amqp", rest @ ..] if !rest.is_empty() => match Place::amqp(&rest.join(".")) {
                 Some(place) => (None, vec![place]),
-                None => return Err(format!("`{name}` is no AMQP field; there are {}", PROPERTY_NAMES.join(", "))),
+                None => {
+                    let known = [&PROPERTY_NAMES[..], &QPID_NAMES.map(|(known, _)| known)].concat();
+                    return Err(format!("`{name}` is no AMQP field; there are {}", known.join(", ")));
+                }
             },
             _ if let Some(header) = Place::jms(&name) => (Some(name.clone()), vec![header]),
             ["severity"] => (Some(name.clone()), vec![path(parts), path(&["message", "severity"])]),
@@ -215,6 +233,11 @@ impl<'a> Fields<'a> {
         }
     }
 
+    /// The application property of exactly this name.
+    pub fn property(&self, name: &str) -> Value<'_> {
+        self.sections.application_properties.get(name).map_or(Value::Null, Value::from_amqp)
+    }
+
     // Kept apart so that reading a property stays small.
     #[inline(never)]
     fn first_of(&self, places: &[Place]) -> Value<'_> {
@@ -223,6 +246,8 @@ impl<'a> Fields<'a> {
 
     fn at(&self, place: &Place) -> Option<Value<'_>> {
         let origin = &*self.message.origin;
+        let is_durable = || self.sections.header.field(DURABLE).is_some_and(Encoded::is_true);
+        let delivery_count = || self.sections.header.field(DELIVERY_COUNT).and_then(Encoded::unsigned).unwrap_or(0);
         let text: &str = match place {
             Place::Body(path) => return self.document().get(path).map(Value::from_json),
             Place::Amqp(position) => return self.sections.properties.field(*position).map(Value::from_amqp),
@@ -232,7 +257,10 @@ impl<'a> Fields<'a> {
                     self.sections.header.field(PRIORITY).map_or(Value::Int(DEFAULT_PRIORITY), Value::from_amqp),
                 );
             }
-            Place::DeliveryMode if self.sections.header.field(DURABLE).is_some_and(Encoded::is_true) => "PERSISTENT",
+            Place::Durable => return Some(Value::Bool(is_durable())),
+            Place::DeliveryCount => return Some(Value::Int(delivery_count().into())),
+            Place::Redelivered => return Some(Value::Bool(delivery_count() > 0)),
+            Place::DeliveryMode if is_durable() => "PERSISTENT",
             Place::DeliveryMode => "NON_PERSISTENT",
             Place::Label(name) => origin.labels.get(name)?,
             Place::Connection => &origin.connection,

@@ -4,6 +4,7 @@ pub mod compose;
 mod document;
 pub mod envelope;
 mod fields;
+mod fingerprint;
 mod json;
 mod parse;
 pub mod relay;
@@ -101,7 +102,13 @@ impl Id {
     /// The id of `content` within the scope that this id names.
     #[inline]
     pub fn child(self, content: &[u8]) -> Self {
-        Self::of([self.0.to_le_bytes(), xxh3_128(content).to_le_bytes()].as_flattened())
+        self.join(xxh3_128(content))
+    }
+
+    /// As [`Id::child`], for content that is a number already.
+    #[inline]
+    pub fn join(self, number: u128) -> Self {
+        Self::of([self.0.to_le_bytes(), number.to_le_bytes()].as_flattened())
     }
 
     /// An id that matches no other, for a message that must never count as a duplicate.

@@ -22,10 +22,11 @@ pub const PROPERTY_NAMES: [&str; 13] = [
     "reply_to_group_id",
 ];
 pub const MESSAGE_ID: usize = 0;
+pub const SUBJECT: usize = 3;
 pub const CREATION_TIME: usize = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+pub(super) enum Kind {
     Header,
     DeliveryAnnotations,
     MessageAnnotations,
@@ -152,11 +153,17 @@ impl<'a> Sections<'a> {
         Ok(sections)
     }
 
-    pub fn body(&self) -> Body<'a> {
+    #[inline]
+    pub(super) fn body_sections(&self) -> impl Iterator<Item = (Kind, Encoded<'a>)> + use<'a> {
         let mut rest = self.body_bytes;
-        let mut sections = std::iter::from_fn(|| read_section(&mut rest).ok());
+        let sections = std::iter::from_fn(move || read_section(&mut rest).ok());
+        sections.filter(|(kind, _)| matches!(kind, Kind::Data | Kind::Sequence | Kind::Value))
+    }
+
+    pub fn body(&self) -> Body<'a> {
+        let mut sections = self.body_sections();
         let Some((kind, first)) = sections.next() else { return Body::Structured("null".into()) };
-        let more = sections.filter(|section| section.0 == kind).map(|section| section.1);
+        let more = sections.map(|section| section.1);
         let mut json = Vec::new();
         match (kind, first.decode()) {
             (Kind::Value, Ok(Decoded::Text(text))) => return Body::Text(text.into()),

@@ -194,6 +194,21 @@ impl<'a> Encoded<'a> {
         matches!(self.code, 0xc1 | 0xd1)
     }
 
+    #[inline]
+    pub fn is_array(self) -> bool {
+        self.code >= 0xe0
+    }
+
+    /// The descriptors that an array gives once for all its members; none for any other value.
+    pub fn array_descriptors(self) -> impl Iterator<Item = Encoded<'a>> {
+        let mut rest = self.data;
+        let has_members = self.is_array() && length(&mut rest, self.code).is_ok_and(|count| count > 0);
+        std::iter::from_fn(move || {
+            rest = rest.strip_prefix(&[DESCRIBED]).filter(|_| has_members)?;
+            read(&mut rest).ok()
+        })
+    }
+
     /// The value of an unsigned integer.
     #[inline]
     pub fn unsigned(self) -> Option<u64> {

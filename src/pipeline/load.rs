@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::identity::LARGEST_OVERLAP;
 use super::route::Routed;
 use crate::amqp::inbound::{Tag, Verdict};
-use crate::fabric::{Batch, Context, Letter, Outcome, Publisher};
+use crate::fabric::{Batch, Context, FormerIds, Letter, Outcome, Publisher};
 use crate::filter;
 use crate::message::Message;
 use crate::source::{Attachment, Hold};
@@ -23,6 +24,9 @@ pub struct Load {
     letters: Vec<Letter>,
     fates: ByAttachment<(Tag, Fate)>,
     pub holds: Vec<Hold>,
+    pub former_ids: FormerIds,
+    /// Whether any may come again from a second subscription, long after.
+    pub has_overlap: bool,
     filtered: u64,
     unknown: u64,
     returned: u64,
@@ -51,7 +55,7 @@ impl Load {
                 Fate::Decided(verdict)
             }
             Routed::Filtered(filter::Verdict::Unknown) => skipped(&mut self.unknown),
-            Routed::Filtered(_) => skipped(&mut self.filtered),
+            Routed::Filtered(_) | Routed::LetThrough => skipped(&mut self.filtered),
             Routed::Returned => skipped(&mut self.returned),
         };
         match self.fates.last_mut() {
@@ -68,8 +72,14 @@ impl Load {
         context: &'a Context,
         status: &'a ReceiverStatus,
     ) -> impl Future<Output = Verdicts> + use<'a> {
-        let (batch, began) =
-            (Arc::new(Batch { messages: std::mem::take(&mut self.messages), ..manner }), Instant::now());
+        let batch = Arc::new(Batch {
+            messages: std::mem::take(&mut self.messages),
+            former_ids: std::mem::take(&mut self.former_ids),
+            // The fabric remembers three windows.
+            window: if self.has_overlap { manner.window.max(LARGEST_OVERLAP / 3) } else { manner.window },
+            ..manner
+        });
+        let began = Instant::now();
         let publishing = (!batch.messages.is_empty()).then(|| publisher.publish(batch.clone()));
         async move {
             let mut outcomes = Vec::new();

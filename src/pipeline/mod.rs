@@ -3,10 +3,11 @@
 //! A few loads are on their way to the fabric at a time, so that it works while the next is routed. Further arrivals
 //! gather meanwhile, so batches grow with the traffic and no timer is needed.
 
+mod awaited;
+mod identity;
 mod load;
 mod route;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,11 +15,12 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::sync::mpsc;
 
-use crate::amqp::inbound::{Tag, Verdict};
+use crate::amqp::inbound::Verdict;
 use crate::config::{Credit, Qos, Receiver};
 use crate::fabric::{Batch, Context, Publisher};
-use crate::source::{Arrivals, Attachment, Budget};
-use crate::status::ReceiverStatus;
+use crate::source::{Arrivals, Budget};
+use crate::status::{FilterPlace, ReceiverStatus};
+use awaited::Awaited;
 use load::{Load, Verdicts};
 pub use route::{Routed, Router};
 
@@ -36,13 +38,6 @@ pub struct Pipeline {
     pub best_effort_budget: Budget,
 }
 
-/// Stored deliveries whose acceptance waits for a group, oldest first, with their sequence numbers.
-#[derive(Default)]
-struct Awaited {
-    attachment: Option<Arc<Attachment>>,
-    deliveries: VecDeque<(u64, Tag)>,
-}
-
 impl Pipeline {
     /// Runs until `inbox` is closed and all from it is stored.
     pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Arrivals>) {
@@ -54,7 +49,7 @@ impl Pipeline {
             if !load.is_empty() && storing.len() < MOST_LOADS && !publisher.is_retrying() {
                 storing.push_back(std::mem::take(&mut load).store(manner.clone(), &mut publisher, &context, &status));
             }
-            let oldest = awaited.deliveries.front().map(|&(seq, _)| seq);
+            let oldest = awaited.oldest();
             let passed =
                 async { tokio::time::timeout(GROUP_PATIENCE, context.groups.passed(&group, oldest?)).await.ok() };
             tokio::select! {
@@ -71,7 +66,8 @@ impl Pipeline {
     }
 
     /// Routes arrivals into `load`. `dropped` counts what `BE` has lost since the last message that it kept.
-    fn take(&mut self, Arrivals { attachment, deliveries, mut hold }: Arrivals, load: &mut Load, dropped: &mut u32) {
+    fn take(&mut self, arrivals: Arrivals, load: &mut Load, dropped: &mut u32) {
+        let Arrivals { attachment, deliveries, overlap, mut hold } = arrivals;
         if self.settings.qos == Qos::BestEffort {
             attachment.settle(deliveries.iter().map(|delivery| (delivery.tag, Verdict::Accept)).collect());
             if self.best_effort_budget.is_spent() {
@@ -83,14 +79,22 @@ impl Pipeline {
             hold = self.best_effort_budget.hold(&deliveries);
         }
         self.router.set_source(&attachment.topic, attachment.filter.as_ref());
+        self.router.identities.set_overlap(overlap);
         let now = crate::message::now();
+        let mut is_server_filtering = true;
         for delivery in deliveries {
             let (tag, mut routed) = (delivery.tag, self.router.route(delivery, now));
             if let Routed::Publish(message) = &mut routed {
                 message.dropped_before = message.dropped_before.saturating_add(std::mem::take(dropped));
             }
+            is_server_filtering &= !matches!(routed, Routed::LetThrough);
             load.add(&attachment, tag, routed);
         }
+        if !is_server_filtering && !attachment.has_ended() {
+            self.status.set_filter_place(Some(FilterPlace::Gateway));
+        }
+        load.former_ids.extend(self.router.identities.take_former_ids());
+        load.has_overlap |= overlap.is_some();
         load.holds.push(hold);
     }
 
@@ -100,13 +104,8 @@ impl Pipeline {
         }
         for (attachment, mut verdicts) in verdicts {
             if !self.settings.autoaccept {
-                // What an earlier attach left unsettled comes again.
-                if !awaited.attachment.replace(attachment.clone()).is_some_and(|last| Arc::ptr_eq(&last, &attachment)) {
-                    awaited.deliveries.clear();
-                }
-                awaited
-                    .deliveries
-                    .extend(verdicts.extract_if(.., |(.., seq)| *seq > 0).map(|(tag, _, seq)| (seq, tag)));
+                let stored = verdicts.extract_if(.., |(.., seq)| *seq > 0);
+                awaited.add(&attachment, stored.map(|(tag, _, seq)| (seq, tag)));
             }
             attachment.settle(verdicts.into_iter().map(|(tag, verdict, _)| (tag, verdict)).collect());
         }
@@ -117,18 +116,21 @@ impl Pipeline {
         let missing = self.settings.accept_after.as_ref().filter(|group| self.context.groups.position(group).is_none());
         self.status
             .set_trouble(missing.map(|group| format!("events wait for the group {group:?}, which does not exist")));
-        if let (Some(position), Some(attachment)) = (position, &awaited.attachment) {
-            let passed = awaited.deliveries.iter().take_while(|(seq, _)| *seq < position).count();
-            attachment.settle(awaited.deliveries.drain(..passed).map(|(_, tag)| (tag, Verdict::Accept)).collect());
+        if let Some(position) = position {
+            awaited.accept_below(position);
         }
     }
 }
 
 /// An empty batch, to be stored as this receiver's are.
 pub fn manner(settings: &Receiver) -> Batch {
-    let window = match settings.credit {
+    Batch { skip_sync: settings.qos != Qos::Durable, window: window(settings), ..Batch::default() }
+}
+
+/// How many of a receiver's events can be unsettled, and so come again.
+fn window(settings: &Receiver) -> usize {
+    match settings.credit {
         Credit::Window(window) => window as usize,
         Credit::Manual => 10_000,
-    };
-    Batch { messages: Vec::new(), skip_sync: settings.qos != Qos::Durable, window }
+    }
 }

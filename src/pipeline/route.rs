@@ -5,18 +5,21 @@ use std::sync::Arc;
 use bytes::Bytes;
 use jiff::Timestamp;
 
+use super::identity::Identities;
 use crate::amqp::inbound::Delivery;
 use crate::config::{Connection, Receiver, Size};
 use crate::fabric::Letter;
 use crate::filter::{Filter, NameWatch, Verdict};
-use crate::message::sections::MESSAGE_ID;
 use crate::message::{Fields, Id, Message, Origin, Sections, envelope};
+use crate::status::FilterPlace;
 use crate::topic;
 
 pub enum Routed {
     Publish(Message),
     /// A filter said FALSE or UNKNOWN.
     Filtered(Verdict),
+    /// The server claims to apply the receiver's `filter`, which plainly says FALSE.
+    LetThrough,
     /// It started in this fabric, and has come back round.
     Returned,
     Dead(Box<Letter>),
@@ -25,11 +28,12 @@ pub enum Routed {
 pub struct Router {
     settings: Receiver,
     origin: Arc<Origin>,
-    /// What every id of this receiver is derived from.
-    scope: Id,
+    pub identities: Identities,
     fabric_identity: String,
     /// The receiver's `filter` where the server leaves it to us, then its `where`.
     filters: [Option<(Filter, NameWatch)>; 2],
+    /// The receiver's `filter` where the server has echoed it, which is no proof that it applies it.
+    echoed_filter: Option<Filter>,
     default_topic: Arc<str>,
     source_topic: Arc<str>,
     scratch: String,
@@ -45,24 +49,28 @@ impl Router {
         let origin = Origin { connection: name, receiver: settings.name.clone(), source_topic: String::new(), labels };
         Self {
             settings: settings.clone(),
-            scope: Id::of(origin.key().as_bytes()),
+            identities: Identities::new(&origin, super::window(settings)),
             origin: origin.into(),
             fabric_identity,
             filters: [None, watched(settings.condition.as_ref())],
+            echoed_filter: None,
             default_topic: topic::join([Receiver::DEFAULT_ROOT, &connection.name, &settings.name]).into(),
             source_topic: "".into(),
             scratch: String::new(),
         }
     }
 
-    /// Says which of the server's topics the next deliveries are from, and which filter the server has not applied.
-    pub fn set_source(&mut self, topic: &str, filter: Option<&Filter>) {
+    /// Says which of the server's topics the next deliveries are from, and where their filter is said to run.
+    pub fn set_source(&mut self, topic: &str, filter: Option<&(Filter, FilterPlace)>) {
         if *self.source_topic != *topic {
             Arc::make_mut(&mut self.origin).source_topic = topic.into();
             self.source_topic = topic.into();
         }
-        if self.filters[0].as_ref().map(|(known, _)| known) != filter {
-            self.filters[0] = watched(filter);
+        let running_on = |place| filter.filter(|(_, runs_on)| *runs_on == place).map(|(filter, _)| filter);
+        self.echoed_filter = running_on(FilterPlace::Server).cloned();
+        let left_to_us = running_on(FilterPlace::Gateway);
+        if self.filters[0].as_ref().map(|(known, _)| known) != left_to_us {
+            self.filters[0] = watched(left_to_us);
         }
     }
 
@@ -74,8 +82,7 @@ impl Router {
             return self.dead(reason, &payload, size);
         }
         let (topic, origin) = (self.source_topic.clone(), self.origin.clone());
-        let mut message =
-            Message { seq: 0, id: self.scope, topic, origin, received_at, dropped_before: 0, amqp: payload };
+        let mut message = Message { seq: 0, id: Id(0), topic, origin, received_at, dropped_before: 0, amqp: payload };
         let sections = match Sections::checked(&message.amqp) {
             Ok(sections) => sections,
             Err(malformed) => {
@@ -86,12 +93,14 @@ impl Router {
             Some(_) if sections.has_visited(&self.fabric_identity) => return Routed::Returned,
             Some((id, topic)) => {
                 (message.topic, message.dropped_before) = (topic.into(), sections.relayed_loss());
-                self.scope.child(id)
+                self.identities.of_relayed(id)
             }
-            None if sections.properties.field(MESSAGE_ID).is_some() => self.scope.child(sections.bare),
-            None => Id::unique(),
+            None => self.identities.of(&sections, &self.source_topic),
         };
         let fields = Fields::new(&message, sections);
+        if self.echoed_filter.as_ref().is_some_and(|filter| filter.is_plainly_false(&fields)) {
+            return Routed::LetThrough;
+        }
         if let verdict @ (Verdict::False | Verdict::Unknown) = self.judge(&fields) {
             return Routed::Filtered(verdict);
         }

@@ -1,6 +1,7 @@
 //! The routes that change what a running gateway does.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Path, State};
 use axum::routing::{delete, get, post};
@@ -8,10 +9,13 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Admin, Caller, Params, Refusal, Server};
+use super::{Admin, Caller, Params, Refusal, Reload, Server};
 use crate::fabric::group::GroupReport;
 use crate::source;
-use crate::status::{ConnectionAction, ReceiverAction, Request};
+use crate::status::{ConnectionAction, ConnectionState, ConnectionStatus, ReceiverAction, Request};
+
+/// How long a retry waits for a struggling fabric to record it.
+const RETRY_PATIENCE: Duration = Duration::from_secs(5);
 
 type Reply = Result<Json<Value>, Refusal>;
 
@@ -41,7 +45,7 @@ async fn receiver(
 ) -> Reply {
     let action = query.amount.map_or(json!(verb), |amount| json!({ &verb: amount }));
     let action = ReceiverAction::deserialize(action).map_err(|_| {
-        Refusal::invalid("the actions are pause, resume, drain, detach, attach, close, and credit?amount=N")
+        Refusal::invalid("the actions are pause, resume, drain, detach, attach, close, abandon, and credit?amount=N")
     })?;
     let mut connections = server.context.status.connections();
     let is_named =
@@ -65,11 +69,17 @@ async fn receiver(
         caller.audit(&format!("{verb} the receiver {link}"));
         (link, connection.ask(Request::Receiver(name.clone(), action)).await)
     });
-    let (mut done, mut failures) = (Vec::new(), Vec::new());
-    for (link, answer) in futures_util::future::join_all(orders).await {
+    report(&verb, futures_util::future::join_all(orders).await)
+}
+
+/// The reply to an order that went to several, each with its name and its answer.
+fn report(verb: &str, answers: Vec<(String, Result<(), String>)>) -> Reply {
+    let mut done = Vec::new();
+    let mut failures = Vec::new();
+    for (name, answer) in answers {
         match answer {
-            Ok(()) => done.push(format!("{link}: {verb}")),
-            Err(reason) => failures.push(format!("{link}: {reason}")),
+            Ok(()) => done.push(format!("{name}: {verb}")),
+            Err(reason) => failures.push(format!("{name}: {reason}")),
         }
     }
     if failures.is_empty() {
@@ -87,6 +97,12 @@ async fn connection(
     let action =
         ConnectionAction::deserialize(json!(verb)).map_err(|_| Refusal::invalid("the actions are close and retry"))?;
     let status = &server.context.status;
+    if action == ConnectionAction::Retry && name == "*" {
+        caller.audit("retry every connection");
+        let mut connections = status.connections();
+        connections.retain(|connection| connection.state() != ConnectionState::Disabled);
+        return retry(&server, &connections).await;
+    }
     let connection = status.connections().into_iter().find(|connection| connection.name == name);
     let connection = connection.ok_or_else(|| Refusal::missing(format!("there is no connection named {name:?}")))?;
     caller.audit(&format!("{verb} the connection {name}"));
@@ -95,8 +111,45 @@ async fn connection(
         status.remove_connection(&name);
         return Ok(Json(json!({ "done": [format!("{name}: forgotten; its subscriptions stay on the cluster")] })));
     }
+    if action == ConnectionAction::Retry
+        && !matches!(connection.state(), ConnectionState::Disabled | ConnectionState::Standby)
+    {
+        return retry(&server, &[connection]).await;
+    }
     connection.ask(Request::Connection(action)).await.map_err(Refusal::conflict)?;
     Ok(Json(json!({ "done": [format!("{name}: {verb}")] })))
+}
+
+/// Has connections try again, with the passwords that the file holds now.
+async fn retry(server: &Server, connections: &[Arc<ConnectionStatus>]) -> Reply {
+    let states: Vec<_> = connections.iter().map(|connection| (connection, connection.state())).collect();
+    let names_where = |is_wanted: &dyn Fn(&str, ConnectionState) -> bool| -> Vec<String> {
+        let chosen = states.iter().filter(|(connection, state)| is_wanted(&connection.name, *state));
+        chosen.map(|(connection, _)| connection.name.clone()).collect()
+    };
+    let down = names_where(&|_, state| !matches!(state, ConnectionState::Connected | ConnectionState::Standby));
+    let restarted = if down.is_empty() { down } else { ask_to_reload(server, Reload::Logins(down)).await? };
+    let is_restarted = |name: &str| restarted.iter().any(|restarted| restarted == name);
+
+    // The gateway that holds a connection on standby here reads this from the fabric.
+    let waiting = names_where(&|name, state| state != ConnectionState::Connected && !is_restarted(name));
+    let forgiven = tokio::time::timeout(RETRY_PATIENCE, server.logins.forgive(&waiting)).await;
+    forgiven.map_err(|_| Refusal::conflict("the fabric cannot count logins now, so none is tried"))?;
+
+    let orders = states.iter().map(async |(connection, state)| {
+        let goes_by_itself =
+            is_restarted(&connection.name) || matches!(state, ConnectionState::LoginRefused | ConnectionState::Standby);
+        let answer =
+            if goes_by_itself { Ok(()) } else { connection.ask(Request::Connection(ConnectionAction::Retry)).await };
+        (connection.name.clone(), answer)
+    });
+    report("retry", futures_util::future::join_all(orders).await)
+}
+
+async fn ask_to_reload(server: &Server, scope: Reload) -> Result<Vec<String>, Refusal> {
+    let (reply, answer) = tokio::sync::oneshot::channel();
+    _ = server.reloads.send((scope, reply)).await;
+    answer.await.map_err(|_| Refusal::conflict("the gateway is stopping"))?.map_err(Refusal::invalid)
 }
 
 async fn groups(State(server): State<Arc<Server>>, caller: Caller) -> Result<Json<Vec<GroupReport>>, Refusal> {
@@ -114,9 +167,7 @@ async fn delete_group(State(server): State<Arc<Server>>, caller: Caller, Path(na
 
 async fn reload(State(server): State<Arc<Server>>, Admin(caller): Admin) -> Reply {
     caller.audit("reload");
-    let (reply, answer) = tokio::sync::oneshot::channel();
-    _ = server.reloads.send(reply).await;
-    let changes = answer.await.map_err(|_| Refusal::conflict("the gateway is stopping"))?.map_err(Refusal::invalid)?;
+    let changes = ask_to_reload(&server, Reload::All).await?;
     Ok(Json(json!({ "done": changes })))
 }
 

@@ -103,7 +103,7 @@ async fn route_again(server: &Server, letter: &Letter) -> Result<(), Refusal> {
     router.set_source(&origin.source_topic, None);
     match router.route(Delivery { tag: None, payload, size: letter.size }, crate::message::now()) {
         Routed::Dead(letter) => Err(Refusal::conflict(letter.reason)),
-        Routed::Filtered(_) | Routed::Returned => Ok(()),
+        Routed::Filtered(_) | Routed::LetThrough | Routed::Returned => Ok(()),
         Routed::Publish(message) => {
             let batch = Batch { messages: vec![message], skip_sync: false, ..pipeline::manner(receiver) };
             match fabric.publish(&batch.into()).await?.pop() {

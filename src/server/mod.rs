@@ -35,6 +35,7 @@ use tokio_util::task::TaskTracker;
 use crate::channel::Channels;
 use crate::config::Config;
 use crate::fabric::Context;
+use crate::login::Gate;
 use crate::secret::Secret;
 use caller::{Admin, Caller};
 use params::Params;
@@ -43,12 +44,20 @@ use refusal::Refusal;
 /// How long consumers have to leave their groups when the gateway stops.
 const FAREWELL: Duration = Duration::from_secs(2);
 
+/// What to take from the file.
+pub enum Reload {
+    All,
+    /// Only these connections, and only if their logins have changed.
+    Logins(Vec<String>),
+}
+
 /// Asks the gateway to reload. The answer is what changed, or why nothing did.
-pub type ReloadRequest = oneshot::Sender<Result<Vec<String>, String>>;
+pub type ReloadRequest = (Reload, oneshot::Sender<Result<Vec<String>, String>>);
 
 pub struct Server {
     context: Context,
     pub channels: Arc<Channels>,
+    logins: Arc<Gate>,
     config: Mutex<Arc<Config>>,
     accounts: accounts::Accounts,
     tls: Mutex<Option<tokio_rustls::TlsAcceptor>>,
@@ -64,6 +73,7 @@ impl Server {
     pub fn new(
         context: Context,
         channels: Arc<Channels>,
+        logins: Arc<Gate>,
         token: Secret,
         reloads: mpsc::Sender<ReloadRequest>,
     ) -> Arc<Self> {
@@ -71,6 +81,7 @@ impl Server {
         Arc::new(Self {
             context,
             channels,
+            logins,
             config: Mutex::default(),
             accounts: accounts::Accounts::new(token, stop.clone()),
             tls: Mutex::default(),

@@ -1,12 +1,14 @@
 //! What a link hands to its pipeline, and how verdicts come back.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use tokio::sync::mpsc;
 
+use super::sessions::Owner;
 use crate::amqp::inbound::{Delivery, Tag, Verdict};
 use crate::filter::Filter;
+use crate::status::FilterPlace;
 
 /// What a delivery costs beyond its bytes, on its way to the fabric.
 const OVERHEAD: usize = 256;
@@ -15,17 +17,28 @@ const OVERHEAD: usize = 256;
 pub struct Arrivals {
     pub attachment: Arc<Attachment>,
     pub deliveries: Vec<Delivery>,
+    pub overlap: Option<Overlap>,
     /// Keep it for as long as the deliveries' bytes.
     pub hold: Hold,
+}
+
+/// Marks deliveries that may also come from a second subscription, while one replaces the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Overlap {
+    /// The same for both subscriptions, after a restart too.
+    pub handover: u64,
+    /// Which of the two: 0 or 1.
+    pub side: usize,
 }
 
 /// One attach of a link.
 pub struct Attachment {
     pub topic: String,
-    /// The receiver's filter, if the server has not applied it.
-    pub filter: Option<Filter>,
-    pub(super) channel: u16,
-    pub(super) notes: mpsc::UnboundedSender<Note>,
+    /// The subscription's filter, and where the server's answer says that it runs.
+    pub filter: Option<(Filter, FilterPlace)>,
+    pub(super) owner: Owner,
+    notes: mpsc::UnboundedSender<Note>,
+    has_ended: AtomicBool,
 }
 
 pub(super) enum Note {
@@ -35,6 +48,24 @@ pub(super) enum Note {
 }
 
 impl Attachment {
+    pub(super) fn new(
+        topic: String,
+        filter: Option<(Filter, FilterPlace)>,
+        owner: Owner,
+        notes: mpsc::UnboundedSender<Note>,
+    ) -> Self {
+        Self { topic, filter, owner, notes, has_ended: AtomicBool::new(false) }
+    }
+
+    pub(super) fn end(&self) {
+        self.has_ended.store(true, Relaxed);
+    }
+
+    /// Whether its link has gone, so that what it left unsettled comes again.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.load(Relaxed)
+    }
+
     /// Give each delivery exactly one verdict. If the link has gone since, it settles nothing.
     pub fn settle(self: &Arc<Self>, verdicts: Vec<(Tag, Verdict)>) {
         _ = self.notes.send(Note::Verdicts(self.clone(), verdicts));

@@ -4,10 +4,12 @@ mod allowance;
 mod arrivals;
 mod dialler;
 mod link;
-mod links;
-mod login;
 mod record;
-mod session;
+mod sessions;
+mod stage;
+mod subscriber;
+mod subscribers;
+mod subscription;
 mod supervisor;
 
 use std::sync::Arc;
@@ -16,11 +18,13 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::amqp::Cause;
 use crate::amqp::types::definitions::Error;
 use crate::config::{Connection, Receiver};
+use crate::login::Gate;
 use crate::status::{ConnectionStatus, ReceiverStatus};
 use crate::store::Memory;
-pub use arrivals::{Arrivals, Attachment, Budget, Hold};
+pub use arrivals::{Arrivals, Attachment, Budget, Hold, Overlap};
 use record::Recorder;
 pub use record::{PREFIX as RECORD_PREFIX, Record};
 
@@ -35,6 +39,7 @@ pub struct Source {
     /// What it remembered when it last ran.
     pub record: Record,
     pub status: Arc<ConnectionStatus>,
+    pub logins: Arc<Gate>,
     pub budget: Budget,
     pub start_pipeline: StartPipeline,
 }
@@ -43,6 +48,7 @@ pub struct Source {
 struct Shared {
     settings: Connection,
     status: Arc<ConnectionStatus>,
+    logins: Arc<Gate>,
     recorder: Recorder,
     budget: Budget,
     /// What this connection holds of the budget. It counts as spent while there is any.
@@ -58,15 +64,22 @@ pub fn key(connection: &str) -> String {
 }
 
 impl Source {
-    /// Runs until `stop`. Then it finishes what is in flight, detaches and closes, all within a few seconds.
+    /// Runs until `stop`. Then it finishes what is in flight, leaves and closes, all within a few seconds.
     pub async fn run(self, memory: &dyn Memory, stop: CancellationToken) {
-        let Self { settings, receivers, record, status, budget, start_pipeline } = self;
-        let (key, commands, (sender, notes)) = (key(&settings.name), status.take_commands(), mpsc::unbounded_channel());
-        let (recorder, share) = (Recorder::new(record), Budget::of(0));
-        let shared = &Shared { settings, status, recorder, budget, share, notes: sender, start_pipeline, stop };
+        let Self { settings, receivers, record, status, logins, budget, start_pipeline } = self;
+        let key = key(&settings.name);
+        let commands = status.take_commands();
+        let (sender, notes) = mpsc::unbounded_channel();
+        let recorder = Recorder::new(record.clone());
+        if let Some(refusal) = record.refusal.clone() {
+            logins.take_over(&settings, refusal).await;
+            recorder.change(|record| record.refusal = None);
+        }
+        let share = Budget::of(0);
+        let shared = &Shared { settings, status, logins, recorder, budget, share, notes: sender, start_pipeline, stop };
         let mut supervisor = supervisor::Supervisor {
             shared,
-            links: Default::default(),
+            subscribers: Default::default(),
             receivers,
             commands,
             notes,
@@ -79,7 +92,7 @@ impl Source {
         };
         tokio::select! {
             () = supervise => {}
-            () = shared.recorder.keep_saving(memory, &key) => {}
+            () = shared.recorder.keep_saving(memory, &key, record) => {}
         }
     }
 }
@@ -88,7 +101,7 @@ impl Shared {
     /// The server's error, safe to show, with the remedy where we know one.
     fn explain(&self, error: Option<&Error>) -> String {
         let mut text = crate::amqp::describe(error);
-        if text.starts_with("amqp:link:stolen") || text.starts_with("amqp:resource-locked") {
+        if Cause::of(error) == Cause::InUse {
             let id = &self.settings.client_id;
             text += &format!(" (another gateway is using the client_id {id:?}; give each its own)");
         }

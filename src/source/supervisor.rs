@@ -5,35 +5,33 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
-use super::Shared;
 use super::arrivals::Note;
-use super::dialler::Dialler;
-use super::link::LONGEST_LEAVE;
-use super::links::Links;
-use crate::amqp::dial::Dialled;
+use super::subscriber::LONGEST_LEAVE;
+use super::subscribers::Subscribers;
+use super::{Shared, dialler};
+use crate::amqp::dial::{Dialled, FAREWELL};
 use crate::amqp::frame::{self, Frame};
 use crate::amqp::transport::Transport;
 use crate::amqp::types::definitions::ConnectionError;
 use crate::amqp::types::performatives::{Close, Performative};
-use crate::amqp::{self, Broken};
+use crate::amqp::{self, Broken, Cause};
 use crate::backoff::Backoff;
 use crate::config::Receiver;
 use crate::status::{Command, ConnectionAction, ConnectionState, Request};
 use crate::tls;
 
-/// How long the server has for its part of a goodbye.
-const FAREWELL: Duration = Duration::from_secs(1);
-
 /// What takes the supervisor off its course.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Interrupt {
     Stop,
+    /// The first host answers again.
+    Failback,
     Operator(ConnectionAction),
 }
 
 pub struct Supervisor<'a> {
     pub shared: &'a Shared,
-    pub links: Links,
+    pub subscribers: Subscribers,
     pub receivers: watch::Receiver<Vec<Receiver>>,
     pub commands: mpsc::Receiver<Command>,
     pub notes: mpsc::UnboundedReceiver<Note>,
@@ -42,9 +40,8 @@ pub struct Supervisor<'a> {
 
 impl Supervisor<'_> {
     pub async fn run(mut self) {
-        let mut is_forced = false;
         loop {
-            let mut interrupt = self.stay_connected(is_forced).await;
+            let mut interrupt = self.stay_connected().await;
             while interrupt == Interrupt::Operator(ConnectionAction::Close) {
                 let reason = "closed by an operator; `tapline connection retry` connects again";
                 self.shared.status.set(ConnectionState::Closed, Some(reason.into()), Some("close"));
@@ -53,39 +50,36 @@ impl Supervisor<'_> {
             if interrupt == Interrupt::Stop {
                 return self.shared.status.set(ConnectionState::Closed, None, Some("close"));
             }
-            is_forced = true;
         }
     }
 
-    /// `is_forced` lets a refused secret be tried once more.
-    async fn stay_connected(&mut self, is_forced: bool) -> Interrupt {
+    async fn stay_connected(&mut self) -> Interrupt {
         let (shared, settings) = (self.shared, &self.shared.settings);
         let mut backoff = Backoff::new(settings.initial_reconnect_delay.0, settings.max_reconnect_delay.0);
-        let mut dialler = Dialler::new(shared, is_forced);
+        let mut first_host = 0;
         let mut reconnects = 0;
         loop {
-            let (reason, event) = match self.attend(dialler.dial()).await {
+            let (reason, event) = match self.attend(dialler::dial(shared, first_host)).await {
                 Err(interrupt) => return interrupt,
                 Ok(Err(reason)) => (reason, "error"),
                 Ok(Ok((host, dialled))) => {
                     let (since, expiry) = (Instant::now(), dialled.certificate.as_deref().and_then(tls::expiry));
                     let is_reconnect = std::mem::replace(&mut self.has_connected, true);
                     shared.status.connected(settings.endpoints[host].to_string(), expiry, is_reconnect);
-                    let ending = self.serve(dialled).await;
-                    self.links.on_disconnect(shared);
+                    let ending = self.serve(dialled, host).await;
+                    self.subscribers.on_disconnect(shared);
                     backoff.reset_if_stable(since.elapsed());
                     // A host that lets us in and drops us at once must not keep us from the others.
-                    dialler.first_host = if since.elapsed() < settings.max_reconnect_delay.0 { host + 1 } else { 0 };
+                    first_host = if since.elapsed() < settings.max_reconnect_delay.0 { host + 1 } else { 0 };
                     reconnects = 0;
                     match ending {
                         Ok(interrupt) => return interrupt,
                         Err(broken @ Broken::Protocol(_)) => (broken.to_string(), "protocol_error"),
-                        Err(Broken::Lost(reason)) => {
-                            if reason.contains(amqp::UNAUTHORIZED) && since.elapsed() < settings.connect_timeout.0 {
-                                dialler.refused_after_all(&reason).await;
-                            }
+                        Err(Broken::Unauthorized(reason)) if since.elapsed() < settings.connect_timeout.0 => {
+                            shared.logins.refused_after_all(settings, reason.clone()).await;
                             (reason, "disconnected")
                         }
+                        Err(broken) => (broken.to_string(), "disconnected"),
                     }
                 }
             };
@@ -123,12 +117,12 @@ impl Supervisor<'_> {
     }
 
     pub fn take_receivers(&mut self) {
-        self.links.want(self.receivers.borrow_and_update().clone(), self.shared);
+        self.subscribers.want(self.receivers.borrow_and_update().clone(), self.shared);
     }
 
     fn obey(&mut self, Command { request, reply }: Command) -> Option<Interrupt> {
         let (result, interrupt) = match request {
-            Request::Receiver(name, action) => (self.links.obey(&name, action, self.shared), None),
+            Request::Receiver(name, action) => (self.subscribers.obey(&name, action, self.shared), None),
             Request::Connection(action) => (Ok(()), Some(Interrupt::Operator(action))),
         };
         let is_saved = self.shared.recorder.saved_within(Duration::from_secs(5));
@@ -141,9 +135,10 @@ impl Supervisor<'_> {
     }
 
     /// Runs the links until the connection breaks, or until it has been closed in good order.
-    async fn serve(&mut self, Dialled { mut transport, peer, .. }: Dialled) -> Result<Interrupt, Broken> {
+    async fn serve(&mut self, Dialled { mut transport, peer, .. }: Dialled, host: usize) -> Result<Interrupt, Broken> {
+        self.subscribers.on_connect(&peer);
         let mut leaving = None;
-        let result = self.exchange(&mut transport, peer.channel_max.0, &mut leaving).await;
+        let result = self.exchange(&mut transport, host, &mut leaving).await;
         let error = match &result {
             Err(Broken::Protocol(how)) => Some(amqp::error(ConnectionError::FramingError, how)),
             _ => None,
@@ -162,17 +157,19 @@ impl Supervisor<'_> {
     async fn exchange(
         &mut self,
         transport: &mut Transport,
-        channel_max: u16,
+        host: usize,
         leaving: &mut Option<(Interrupt, Instant)>,
     ) -> Result<(), Broken> {
         let shared = self.shared;
-        let (mut stop, mut timer) = (std::pin::pin!(shared.stop.cancelled()), std::pin::pin!(sleep(Duration::ZERO)));
+        let mut stop = std::pin::pin!(shared.stop.cancelled());
+        let mut timer = std::pin::pin!(sleep(Duration::ZERO));
+        let mut failback = Box::pin(dialler::first_host_is_back(shared, host));
         loop {
             while let Ok(note) = self.notes.try_recv() {
-                self.links.on_note(note, &mut transport.out);
+                self.subscribers.on_note(note, &mut transport.out);
             }
-            let wake_at = self.links.step(shared, channel_max, &mut transport.out)?;
-            if leaving.is_some_and(|(_, deadline)| self.links.is_empty() || deadline <= Instant::now()) {
+            let wake_at = self.subscribers.step(shared, &mut transport.out)?;
+            if leaving.is_some_and(|(_, deadline)| self.subscribers.is_empty() || deadline <= Instant::now()) {
                 return Ok(());
             }
             let wake_at = wake_at.into_iter().chain(leaving.map(|(_, deadline)| deadline)).min();
@@ -183,21 +180,21 @@ impl Supervisor<'_> {
             wake_at.filter(|&time| time != timer.deadline()).inspect(|&time| timer.as_mut().reset(time));
             // With the fabric behind, TCP holds the server back. A connection that holds nothing is not the cause.
             let is_listening = !(shared.budget.is_spent() && shared.share.is_spent());
-            let (links, mut now) = (&mut self.links, None);
+            let subscribers = &mut self.subscribers;
+            let mut now = None;
             let on_frame = |frame: Frame, out: &mut Vec<u8>| match closing(&frame) {
-                Some(close) => {
-                    Err(Broken::Lost(format!("the server closed it: {}", shared.explain(close.error.as_ref()))))
-                }
-                None => links.on_frame(frame, *now.get_or_insert_with(Instant::now), shared, out),
+                Some(close) => Err(closed_by_server(close, shared)),
+                None => subscribers.on_frame(frame, *now.get_or_insert_with(Instant::now), shared, out),
             };
             let interrupt = tokio::select! {
                 result = transport.exchange(is_listening, on_frame) => result.map(|()| None)?,
                 Some(note) = self.notes.recv() => {
-                    self.links.on_note(note, &mut transport.out);
+                    self.subscribers.on_note(note, &mut transport.out);
                     None
                 }
                 () = &mut timer, if wake_at.is_some() => None,
                 () = &mut stop, if leaving.is_none_or(|(interrupt, _)| interrupt != Interrupt::Stop) => Some(Interrupt::Stop),
+                () = &mut failback, if leaving.is_none() => Some(Interrupt::Failback),
                 Some(command) = self.commands.recv(), if leaving.is_none() => self.obey(command),
                 Ok(()) = self.receivers.changed() => {
                     self.take_receivers();
@@ -205,16 +202,22 @@ impl Supervisor<'_> {
                 }
             };
             if !is_listening {
-                self.links.excuse_silence();
+                self.subscribers.excuse_silence();
             }
             if let Some(interrupt) =
                 interrupt.filter(|&interrupt| interrupt != Interrupt::Operator(ConnectionAction::Retry))
             {
                 *leaving = Some((interrupt, Instant::now() + LONGEST_LEAVE + FAREWELL));
-                self.links.leave(shared);
+                self.subscribers.leave(shared);
             }
         }
     }
+}
+
+fn closed_by_server(close: &Close, shared: &Shared) -> Broken {
+    let error = close.error.as_ref();
+    let reason = format!("the server closed it: {}", shared.explain(error));
+    if Cause::of(error) == Cause::Unauthorized { Broken::Unauthorized(reason) } else { Broken::Lost(reason) }
 }
 
 fn closing(frame: &Frame) -> Option<&Close> {

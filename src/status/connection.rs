@@ -101,6 +101,10 @@ impl ConnectionStatus {
         self.receivers.lock().entry(name.into()).or_insert_with(new).clone()
     }
 
+    pub fn state(&self) -> ConnectionState {
+        self.report.lock().state
+    }
+
     pub fn has_receiver(&self, name: &str) -> bool {
         self.receivers.lock().contains_key(name)
     }

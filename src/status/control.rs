@@ -20,6 +20,8 @@ pub enum ReceiverAction {
     Attach,
     /// End the subscription. Outlasts a restart.
     Close,
+    /// Give up an old subscription that the server will not attach.
+    Abandon,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -91,6 +91,8 @@ pub struct ReceiverStatus {
 /// A receiver's figures, open for change.
 pub struct Counters {
     pub report: ReceiverReport,
+    /// How the server keeps the receiver from getting every event.
+    shortfall: Option<String>,
     stale_after: Option<Period>,
     /// The last event, or the start.
     heard_at: Instant,
@@ -116,6 +118,7 @@ impl ReceiverStatus {
         let report = ReceiverReport { name: name.into(), ..ReceiverReport::default() };
         let inner = Mutex::new(Counters {
             report,
+            shortfall: None,
             stale_after: None,
             heard_at: Instant::now(),
             weight: 0.0,
@@ -186,6 +189,18 @@ impl ReceiverStatus {
         report.trouble = trouble;
     }
 
+    /// Says how the server keeps this receiver from getting every event, or that it does not. A new reason is logged.
+    pub fn set_shortfall(&self, shortfall: Option<&str>) {
+        let mut inner = self.inner.lock();
+        if inner.shortfall.as_deref() == shortfall {
+            return;
+        }
+        inner.shortfall = shortfall.map(Into::into);
+        if let Some(reason) = shortfall {
+            tracing::warn!(connection = self.connection, receiver = inner.report.name, reason, "receiver: in trouble");
+        }
+    }
+
     /// Logs that events have become dead letters, at most once a minute.
     pub fn note_dead_letter(&self, reason: &str) {
         let mut inner = self.inner.lock();
@@ -200,6 +215,7 @@ impl ReceiverStatus {
         let inner = self.inner.lock();
         let mut report = inner.report.clone();
         report.rate = (inner.weight_now() / RATE_SPAN.as_secs_f64() * 100.0).round() / 100.0;
+        report.trouble = report.trouble.into_iter().chain(inner.shortfall.clone()).reduce(|a, b| format!("{a}; {b}"));
         let stale_after = inner.stale_after.filter(|limit| inner.heard_at.elapsed() > limit.0);
         if let Some(limit) = stale_after.filter(|_| report.state == ReceiverState::Attached) {
             let stale =
@@ -213,7 +229,7 @@ impl ReceiverStatus {
 impl ReceiverReport {
     pub(super) fn health(&self, connection: &ConnectionReport) -> Health {
         let ok = (self.state.is_as_wanted() && self.trouble.is_none()) || !connection.state.is_wanted();
-        let reason = self.reason.clone().or_else(|| self.trouble.clone());
+        let reason = self.reason.iter().chain(&self.trouble).cloned().reduce(|a, b| format!("{a}; {b}"));
         let name = format!("{}/{}", connection.name, self.name);
         Health { kind: "receiver".into(), name, state: label(self.state), ok, reason }
     }

@@ -45,7 +45,8 @@ fn the_attach_carries_the_receivers_settings() {
                 [[receiver]]\nname = 'made'\ndynamic = true";
     let (cluster, gateway) = wired("client_id = 'site-7'", more);
     let (_, container, attach) = cluster.state().attaches[0].clone();
-    let (source, TargetArchetype::Target(target)) = (attach.source.unwrap(), *attach.target.unwrap());
+    let source = attach.source.unwrap();
+    let TargetArchetype::Target(target) = *attach.target.unwrap() else { panic!() };
     assert_eq!((container.as_str(), target.address.as_deref()), ("site-7", Some("inbox")));
     assert_eq!(
         (&source.durable, &source.expiry_policy),
@@ -108,7 +109,7 @@ fn sigterm_finishes_what_is_in_flight_and_keeps_the_subscription() {
     cluster.publish("ontap.ems", (0..20_000).map(anonymous));
     until("progress", || cluster.accepted() > 0);
     let log = gateway.stop();
-    assert_eq!(cluster.state().detaches, [("ems".to_owned(), false)]);
+    assert_eq!(cluster.state().detaches, []);
     assert!(log.lines().count() < 15, "{log}");
     gateway.run();
     assert_holds(&cluster, &gateway, 0..20_000);

@@ -134,7 +134,7 @@ pub fn events(indexes: Range<u64>) -> Vec<Message> {
 }
 
 pub fn batch(messages: Vec<Message>) -> Arc<Batch> {
-    Arc::new(Batch { messages, skip_sync: false, window: 1000 })
+    Arc::new(Batch { messages, window: 1000, ..Batch::default() })
 }
 
 pub fn selection(pattern: &str) -> Selection {

@@ -10,5 +10,4 @@ mod soak;
 mod storage;
 mod subscriptions;
 
-/// Connection keys with which a test does not wait long for a retry.
-const BRISK: &str = "initial_reconnect_delay = '20ms'\nmax_reconnect_delay = '200ms'";
+use support::cluster::BRISK;

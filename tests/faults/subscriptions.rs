@@ -10,17 +10,16 @@ fn a_changed_topic_or_filter_drains_the_old_subscription_first() {
     let filtered = cluster.config("", "credit = 100\nfilter = \"severity = 'alert'\"");
     gateway.configure(&filtered);
     gateway.run();
-    until("the new subscription", || cluster.subscription("ems", |subscription| subscription.selector.is_some()));
+    cluster.until_replaced(|subscription| subscription.selector.is_some());
     assert_holds(&cluster, &gateway, 0..1000);
 
     gateway.stop();
     cluster.emit(1000..1008);
     gateway.configure(&cluster.config("", "").replace("ontap.ems", "ontap.test"));
     gateway.run();
-    until("the new topic", || cluster.subscription("ems", |subscription| subscription.topic == "ontap.test"));
+    cluster.until_replaced(|subscription| subscription.topic == "ontap.test");
     cluster.publish("ontap.test", [events::message(2000)]);
     assert_holds(&cluster, &gateway, (0..1000).chain([1003, 1007, 2000]));
-    cluster.assert_never_closed();
 }
 
 #[test]
@@ -94,41 +93,7 @@ fn what_is_published_just_as_a_subscription_is_replaced_is_kept_and_in_order() {
     cluster.state().at_detach = (5..10).map(events::message).collect();
     gateway.configure(&cluster.config("", "filter = 'index >= 0'"));
     gateway.run();
-    until("the new subscription", || cluster.subscription("ems", |subscription| subscription.selector.is_some()));
+    cluster.until_replaced(|subscription| subscription.selector.is_some());
     cluster.emit(10..20);
     assert_holds(&cluster, &gateway, 0..20);
-    until("one link", || cluster.state().subscriptions.len() == 1 && gateway.receiver("ems~swap").is_null());
-    cluster.assert_never_closed();
-}
-
-#[test]
-fn a_server_that_refuses_a_second_link_still_gets_the_change() {
-    let (cluster, gateway) = wired("", "");
-    cluster.state().refuses_transient_links = true;
-    cluster.emit(0..5);
-    gateway.configure(&cluster.config("", "filter = 'index >= 0'"));
-    gateway.cli(&["reload"]).ok();
-    until("the new subscription", || cluster.subscription("ems", |subscription| subscription.selector.is_some()));
-    cluster.emit(5..10);
-    assert_holds(&cluster, &gateway, 0..10);
-    until("the warning", || gateway.log().contains("an event may be missed"));
-}
-
-#[test]
-fn a_change_whose_attach_gets_no_answer_loses_nothing_of_the_outage_that_follows() {
-    for (is_carried_out, tells_subscriptions) in [(true, false), (true, true), (false, true)] {
-        let (cluster, mut gateway) = wired(crate::BRISK, "");
-        cluster.state().tells_subscriptions = tells_subscriptions;
-        cluster.state().hangs_up_at_change = Some(is_carried_out);
-        gateway.configure(&cluster.config(crate::BRISK, "filter = 'index >= 0'"));
-        gateway.cli(&["reload"]).ok();
-        until("the new attach", || cluster.state().hangs_up_at_change.is_none());
-        gateway.kill();
-        cluster.state().subscriptions.remove("ems~swap");
-        cluster.emit(0..10);
-        cluster.state().silence = None;
-        gateway.run();
-        until("the new subscription", || cluster.subscription("ems", |subscription| subscription.selector.is_some()));
-        assert_holds(&cluster, &gateway, 0..10);
-    }
 }

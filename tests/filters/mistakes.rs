@@ -77,18 +77,22 @@ fn nothing_else_of_sql_gets_through() {
 #[test]
 fn a_receivers_filter_points_extensions_to_where() {
     for (source, place) in [
-        ("message.name = 'x'", "message.name"),
-        (r#""x-y" = 1"#, r#""x-y""#),
+        (r#"a."x-y" = 1"#, r#"a."x-y""#),
         ("a != 1", "!="),
-        ("a IN ('x', 2)", "2"),
         ("CAST(a AS INTEGER) > 1", "CAST"),
-        ("a + 1 IS NULL", "a"),
         ("a = 9223372036854775808", "9223372036854775808"),
     ] {
         filter(source);
         let error = source.parse::<Selector>().unwrap_err().to_string();
         assert_eq!(marked(&error), place, "{error}");
         assert!(error.contains("`where`"), "{error}");
+    }
+}
+
+#[test]
+fn a_receivers_filter_takes_what_qpidd_takes() {
+    for source in ["message.name = 'x'", r#""x-y" = 1"#, "a IN ('x', 2)", "a + 1 IS NULL", "NOT amqp.redelivered"] {
+        assert_eq!(source.parse::<Selector>().unwrap().to_string(), source);
     }
 }
 

@@ -2,13 +2,13 @@
 
 use crate::support::gateway::send;
 use crate::support::{Cluster, Gateway, Options, assert_holds, events, pause, wired};
-use crate::{SECOND_RECEIVER, fleet, order, until, until_state};
+use crate::{SECOND_RECEIVER, fleet, until};
 
 /// Gives the order, and waits until the cluster has seen its effect.
 #[track_caller]
 fn stop_flow(cluster: &Cluster, gateway: &Gateway, verb: &str, state: &str) {
-    order(gateway, &format!("receiver {verb} ems"));
-    until_state(gateway, "ems", state);
+    gateway.order(&format!("receiver {verb} ems"));
+    gateway.until_state("ems", state);
     until("the credit to go", || cluster.subscription("ems", |subscription| subscription.credit == 0));
 }
 
@@ -28,12 +28,12 @@ fn a_pause_holds_one_receiver_and_outlasts_a_crash() {
     assert_waiting(&cluster, 20);
     gateway.kill();
     gateway.run();
-    until_state(&gateway, "ems", "paused");
+    gateway.until_state("ems", "paused");
     gateway.ready();
     assert_waiting(&cluster, 20);
-    order(&gateway, "receiver credit east/ems 3");
+    gateway.order("receiver credit east/ems 3");
     assert_waiting(&cluster, 17);
-    order(&gateway, "receiver resume ems");
+    gateway.order("receiver resume ems");
     assert_holds(&cluster, &gateway, 0..20);
 }
 
@@ -73,7 +73,7 @@ fn a_detach_keeps_the_subscription_across_a_reconnect() {
     cluster.cut();
     until("a reconnect", || gateway.status()["connections"][0]["reconnects"] == 1);
     assert_waiting(&cluster, 10);
-    order(&gateway, "receiver attach ems");
+    gateway.order("receiver attach ems");
     assert_holds(&cluster, &gateway, 0..10);
     cluster.assert_never_closed();
 }
@@ -85,16 +85,16 @@ fn a_close_ends_the_subscription_and_outlasts_a_restart() {
         if is_detached {
             stop_flow(&cluster, &gateway, "detach", "detached");
         }
-        order(&gateway, "receiver close ems");
-        until_state(&gateway, "ems", "closed");
+        gateway.order("receiver close ems");
+        gateway.until_state("ems", "closed");
         assert!(cluster.state().subscriptions.is_empty());
         gateway.stop();
         gateway.run();
         until("a connection", || gateway.status()["connections"][0]["state"] == "connected");
         gateway.cli(&["receiver", "pause", "ems"]).assert_fails(1, "attach it first");
         assert!(cluster.state().subscriptions.is_empty() && gateway.is_ready());
-        order(&gateway, "receiver attach ems");
-        until_state(&gateway, "ems", "attached");
+        gateway.order("receiver attach ems");
+        gateway.until_state("ems", "attached");
         cluster.emit(0..3);
         assert_holds(&cluster, &gateway, 0..3);
     }
@@ -103,12 +103,12 @@ fn a_close_ends_the_subscription_and_outlasts_a_restart() {
 #[test]
 fn a_close_that_is_ordered_while_disconnected_happens_on_the_next_connection() {
     let (cluster, gateway) = wired("", "");
-    order(&gateway, "connection close east");
+    gateway.order("connection close east");
     gateway.until_health_says("closed by an operator");
-    order(&gateway, "receiver close ems");
-    until_state(&gateway, "ems", "closing");
-    order(&gateway, "connection retry east");
-    until_state(&gateway, "ems", "closed");
+    gateway.order("receiver close ems");
+    gateway.until_state("ems", "closing");
+    gateway.order("connection retry east");
+    gateway.until_state("ems", "closed");
     assert!(cluster.state().subscriptions.is_empty());
 }
 
@@ -119,8 +119,8 @@ fn a_closed_connection_stays_down_and_healthy_until_a_retry() {
     gateway.until_health_says("closed by an operator");
     cluster.emit(0..10);
     assert_waiting(&cluster, 10);
-    assert_eq!((cluster.state().connections, &*order(&gateway, "health --all")), (1, "ok\n"));
-    order(&gateway, "connection retry east");
+    assert_eq!((cluster.state().connections, &*gateway.order("health --all")), (1, "ok\n"));
+    gateway.order("connection retry east");
     assert_holds(&cluster, &gateway, 0..10);
     cluster.assert_never_closed();
 }
@@ -141,11 +141,11 @@ fn a_retry_overrides_a_refused_login_and_the_reconnect_limit() {
     let gateway = Gateway::start(&cluster.config("reconnect = false", ""));
     gateway.until_health_says("login_refused");
     cluster.state().password = right;
-    order(&gateway, "connection retry east");
+    gateway.order("connection retry east");
     gateway.ready();
     cluster.cut();
     gateway.until_health_says("gave_up");
-    order(&gateway, "connection retry east");
+    gateway.order("connection retry east");
     gateway.ready();
     assert_eq!(cluster.state().logins, [false, true, true]);
 }
@@ -156,9 +156,9 @@ fn a_name_on_several_connections_needs_one_of_them_or_a_star() {
     let gateway = Gateway::start(&fleet(&[("east", clusters[0].url()), ("west", clusters[1].url())]));
     gateway.ready();
     gateway.cli(&["receiver", "pause", "ems"]).assert_fails(2, "say CONNECTION/ems");
-    assert_eq!(order(&gateway, "receiver pause west/ems"), "west/ems: pause\n");
+    assert_eq!(gateway.order("receiver pause west/ems"), "west/ems: pause\n");
     assert_eq!(gateway.receiver("ems")["state"], "attached");
-    assert_eq!(order(&gateway, "receiver pause */ems"), "east/ems: pause\nwest/ems: pause\n");
+    assert_eq!(gateway.order("receiver pause */ems"), "east/ems: pause\nwest/ems: pause\n");
 }
 
 #[test]
@@ -191,7 +191,7 @@ fn manual_credit_takes_exactly_what_is_granted_even_across_a_reconnect() {
     let (cluster, gateway) = wired("", "credit = \"manual\"");
     cluster.emit(0..4);
     assert_waiting(&cluster, 4);
-    order(&gateway, "receiver credit ems 3");
+    gateway.order("receiver credit ems 3");
     assert_waiting(&cluster, 1);
     assert_eq!(gateway.api("POST", "/api/receivers/ems/credit?amount=6", "").0, 200);
     assert_holds(&cluster, &gateway, 0..4);

@@ -3,7 +3,7 @@
 use crate::nats::Nats;
 use crate::support::cluster::Act;
 use crate::support::{Gateway, wired};
-use crate::{order, until, until_state};
+use crate::until;
 
 /// Waits until these kinds have come in this order, whatever lies between.
 #[track_caller]
@@ -20,9 +20,9 @@ fn a_receivers_life_is_published() {
     let (cluster, gateway) = wired("", "");
     cluster.act("ems", Act::Detach);
     until_events(&gateway, "east", &["open", "receiver_open", "receiver_error", "receiver_open"]);
-    order(&gateway, "receiver drain ems");
-    until_state(&gateway, "ems", "drained");
-    order(&gateway, "receiver detach ems");
+    gateway.order("receiver drain ems");
+    gateway.until_state("ems", "drained");
+    gateway.order("receiver detach ems");
     until_events(&gateway, "east", &["receiver_drained", "receiver_close"]);
     let error = &gateway.replay("tapline.event.east.receiver_error")[0]["body"];
     assert!(error["receiver"] == "ems" && error["reason"].as_str().unwrap().contains("node takeover"), "{error}");

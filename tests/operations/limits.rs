@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use crate::support::{Cluster, assert_holds, events, pause, wired};
-use crate::{order, until, until_state};
+use crate::until;
 
 /// The seconds that these events take.
 fn pace(cluster: &Cluster, messages: impl IntoIterator<Item = bytes::Bytes>) -> f64 {
@@ -53,8 +53,8 @@ fn a_drain_keeps_to_the_rate() {
     let (cluster, gateway) = wired("", "credit = \"manual\"\nmax_rate = 100");
     cluster.emit(0..150);
     let start = Instant::now();
-    order(&gateway, "receiver drain ems");
-    until_state(&gateway, "ems", "drained");
+    gateway.order("receiver drain ems");
+    gateway.until_state("ems", "drained");
     assert!(start.elapsed().as_secs_f64() > 1.2);
     assert_holds(&cluster, &gateway, 0..150);
 }
@@ -69,6 +69,6 @@ fn silence_shows_in_health_until_an_event_comes_but_not_in_a_pause() {
         gateway.status()["status"] == "ok"
     });
     gateway.until_health_says("stale");
-    order(&gateway, "receiver pause ems");
+    gateway.order("receiver pause ems");
     assert_eq!(gateway.status()["status"], "ok");
 }

@@ -2,7 +2,7 @@
 
 use crate::support::gateway::json_lines;
 use crate::support::{Cluster, Gateway, wired};
-use crate::{order, until};
+use crate::until;
 
 /// What the gateway logs over one reconnect. A refusal, which is always logged, marks the end.
 fn log_of_a_reconnect(cluster: &Cluster, gateway: &Gateway) -> String {
@@ -28,13 +28,13 @@ fn levels_change_module_by_module_until_the_next_reload() {
         ["receiver: waiting", "receiver: attached", "connection: connected"].map(|words| log.contains(words))
     };
     assert_eq!(logs(), [false, true, true]);
-    order(&gateway, "log warn,tapline::status::receiver=debug");
+    gateway.order("log warn,tapline::status::receiver=debug");
     assert_eq!(logs(), [true, true, false]);
-    order(&gateway, "log tapline::status::receiver=off");
+    gateway.order("log tapline::status::receiver=off");
     gateway.cli(&["log", "verbose"]).assert_fails(2, "is not a level");
     assert_eq!(logs(), [false, false, true]);
     gateway.configure(&cluster.config("", "[log]\nlevel = \"debug\""));
-    assert_eq!(order(&gateway, "reload"), "log: changed\n");
+    assert_eq!(gateway.order("reload"), "log: changed\n");
     assert_eq!(logs(), [true, true, true]);
 }
 

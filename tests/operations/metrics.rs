@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::nats::Nats;
 use crate::support::{Certificate, Cluster, Gateway, Options, Process, events, wired, wired_to};
-use crate::{needs, order, until};
+use crate::{needs, until};
 
 const EMS: &str = "{connection=\"east\",receiver=\"ems\"}";
 
@@ -29,7 +29,7 @@ fn busy() -> (Cluster, Gateway) {
         [[channel]]\nname = \"offline\"\ntopics = \"ontap.>\"\n\
         [[channel.rule]]\nkey = \"{parameters.object_uuid}\"\nset_when = \"name = 'LUN.offline'\"\n";
     let (cluster, gateway) = wired_to(Options { tls: Some(certificate), ..Options::default() }, &pin, tables);
-    order(&gateway, "sub ontap.> --group tickets --count 0");
+    gateway.order("sub ontap.> --group tickets --count 0");
     cluster.emit((0..8).chain([0]));
     cluster.publish("ontap.ems", [events::custom(None, json!({}), "{}"), b"\x00\x53\x77\xff"[..].into()]);
     cluster.drained();
@@ -61,7 +61,7 @@ fn each_figure_follows_what_happened() {
     drop(cluster);
     until_value(&gateway, "connection_up{connection=\"east\"}", 0.0);
     until_value(&gateway, &format!("receiver_healthy{EMS}"), 0.0);
-    order(&gateway, "connection close east");
+    gateway.order("connection close east");
     until_value(&gateway, "connection_state{connection=\"east\",state=\"closed\"}", 1.0);
     until_value(&gateway, "connection_wanted{connection=\"east\"}", 0.0);
 }

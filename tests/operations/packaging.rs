@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::nats::{Nats, spare_port};
 use crate::support::{Gateway, Process};
-use crate::{needs, order, until};
+use crate::{needs, until};
 
 fn words(list: &Value) -> impl Iterator<Item = &str> {
     list.as_array().unwrap().iter().map(|word| word.as_str().unwrap())
@@ -37,5 +37,5 @@ fn the_compose_file_is_valid_and_its_services_work_together() {
     until("the cluster's health check", || Process::spawn(gateway.command(&[]).args(&check)).finish().code == Some(0));
     gateway.run();
     gateway.ready();
-    assert!(order(&gateway, "sub ontap.demo.> --count 1").contains("\"source_topic\":\"ontap.ems\""));
+    assert!(gateway.order("sub ontap.demo.> --count 1").contains("\"source_topic\":\"ontap.ems\""));
 }

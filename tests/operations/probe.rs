@@ -5,7 +5,7 @@ use tapline::amqp::types::messaging::TerminusDurability;
 
 use crate::support::cluster::config;
 use crate::support::{Certificate, Cluster, Gateway, Login, Options, PASSWORD, Silence, assert_holds, wired};
-use crate::{SECOND_RECEIVER, fleet, order, until_state};
+use crate::{SECOND_RECEIVER, fleet};
 
 /// Each host's report, after a check that the exit code agrees with them.
 fn probe(gateway: &Gateway) -> Vec<Value> {
@@ -83,6 +83,16 @@ fn a_silent_server_is_named_by_its_step() {
 }
 
 #[test]
+fn a_server_with_a_broken_sasl_layer_fails_at_the_login() {
+    for (login, words) in [(Login::HangUp, "hung up during SASL"), (Login::NoMechanism, "offers no SASL mechanism")] {
+        for is_raw in [false, true] {
+            let cluster = Cluster::start(Options { login, is_raw, ..Options::default() });
+            assert_fails_at(&cluster.config("", ""), "login", words);
+        }
+    }
+}
+
+#[test]
 fn a_refused_topic_does_not_hide_the_others() {
     let cluster = Cluster::start(Options::default());
     let probe = &probe(&Gateway::new(&cluster.config("", SECOND_RECEIVER).replace("ontap.ems", "nowhere")))[0];
@@ -118,11 +128,11 @@ fn a_password_that_got_no_clear_answer_is_not_sent_again() {
 #[test]
 fn it_leaves_a_running_gateway_and_its_backlog_alone() {
     let (cluster, gateway) = wired("", "");
-    order(&gateway, "receiver pause ems");
-    until_state(&gateway, "ems", "paused");
+    gateway.order("receiver pause ems");
+    gateway.until_state("ems", "paused");
     crate::until("the credit to go", || cluster.subscription("ems", |subscription| subscription.credit == 0));
     cluster.emit(0..10);
-    order(&gateway, "probe east");
+    gateway.order("probe east");
     {
         let state = cluster.state();
         let [(_, running, _), (_, probing, attach)] = &state.attaches[..] else { panic!("{:?}", state.attaches) };
@@ -130,7 +140,7 @@ fn it_leaves_a_running_gateway_and_its_backlog_alone() {
         assert_eq!(attach.source.as_ref().unwrap().durable, TerminusDurability::None);
         assert_eq!(state.subscriptions.keys().collect::<Vec<_>>(), ["ems"]);
     }
-    order(&gateway, "receiver resume ems");
+    gateway.order("receiver resume ems");
     assert_holds(&cluster, &gateway, 0..10);
     assert_eq!(gateway.status()["connections"][0]["reconnects"], 0);
 }
@@ -142,5 +152,5 @@ fn a_disabled_connection_is_probed_only_by_name() {
     gateway.cli(&["probe"]).assert_fails(2, "no enabled [[connection]]");
     gateway.cli(&["probe", "eest"]).assert_fails(2, "the file has [\"east\"]");
     assert_eq!(cluster.state().connections, 0);
-    assert!(order(&gateway, "probe east").contains("ok      attach"));
+    assert!(gateway.order("probe east").contains("ok      attach"));
 }

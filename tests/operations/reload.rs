@@ -5,12 +5,12 @@ use rustix::process::Signal;
 use crate::nats::Nats;
 use crate::support::gateway::send;
 use crate::support::{Cluster, Gateway, Options, assert_holds, events, wired};
-use crate::{SECOND_RECEIVER, fleet, order, until, until_state};
+use crate::{SECOND_RECEIVER, fleet, until};
 
 #[track_caller]
 fn reload(gateway: &Gateway, config: &str) -> String {
     gateway.configure(config);
-    order(gateway, "reload")
+    gateway.order("reload")
 }
 
 fn attached_names(cluster: &Cluster) -> Vec<String> {
@@ -20,10 +20,10 @@ fn attached_names(cluster: &Cluster) -> Vec<String> {
 #[test]
 fn only_the_receivers_that_changed_are_touched() {
     let (cluster, gateway) = wired("", "");
-    assert_eq!(order(&gateway, "reload"), "nothing changed\n");
+    assert_eq!(gateway.order("reload"), "nothing changed\n");
     gateway.configure(&cluster.config("", SECOND_RECEIVER));
     gateway.process().signal(Signal::HUP);
-    until_state(&gateway, "test", "attached");
+    gateway.until_state("test", "attached");
     let changes = reload(&gateway, &cluster.config("", &format!("{SECOND_RECEIVER}credit = 7")));
     assert_eq!(changes, "connection east: receivers changed\n");
     until("the new credit", || gateway.receiver("test")["credit"] == 7);
@@ -85,14 +85,14 @@ fn reloads_in_a_storm_lose_nothing() {
 #[test]
 fn a_new_topic_waits_for_the_old_ones_backlog_and_for_the_end_of_a_pause() {
     let (cluster, gateway) = wired("", "credit = 5");
-    order(&gateway, "receiver pause ems");
+    gateway.order("receiver pause ems");
     until("the credit to go", || cluster.subscription("ems", |subscription| subscription.credit == 0));
     cluster.emit(0..50);
     reload(&gateway, &cluster.config("", "credit = 5").replace("ontap.ems", "ontap.test"));
     until("a second attach", || attached_names(&cluster).len() == 2);
-    until_state(&gateway, "ems", "paused");
-    order(&gateway, "receiver resume ems");
-    until("the new topic", || cluster.subscription("ems", |subscription| subscription.topic == "ontap.test"));
+    gateway.until_state("ems", "paused");
+    gateway.order("receiver resume ems");
+    cluster.until_replaced(|subscription| subscription.topic == "ontap.test");
     cluster.publish("ontap.test", [events::message(50)]);
     assert_holds(&cluster, &gateway, 0..51);
 }
@@ -101,10 +101,10 @@ fn a_new_topic_waits_for_the_old_ones_backlog_and_for_the_end_of_a_pause() {
 fn a_receiver_that_leaves_the_file_is_listed_until_it_is_closed() {
     let (cluster, gateway) = wired("", SECOND_RECEIVER);
     reload(&gateway, &cluster.config("", ""));
-    until_state(&gateway, "test", "orphan");
+    gateway.until_state("test", "orphan");
     assert!(cluster.state().subscriptions.contains_key("test") && gateway.is_ready());
     gateway.cli(&["receiver", "resume", "test"]).assert_fails(1, "can only be closed");
-    order(&gateway, "receiver close test");
+    gateway.order("receiver close test");
     until("it to go", || gateway.receiver("test").is_null());
     assert!(!cluster.state().subscriptions.contains_key("test"));
 }
@@ -114,7 +114,7 @@ fn a_disabled_connection_can_be_enabled_again() {
     let (cluster, gateway) = wired("", "");
     reload(&gateway, &cluster.config("enabled = false", ""));
     cluster.emit(0..5);
-    assert_eq!(order(&gateway, "health --all"), "ok\n");
+    assert_eq!(gateway.order("health --all"), "ok\n");
     gateway.cli(&["connection", "retry", "east"]).assert_fails(1, "enabled");
     reload(&gateway, &cluster.config("", ""));
     assert_holds(&cluster, &gateway, 0..5);

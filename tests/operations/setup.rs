@@ -5,13 +5,13 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::support::{Cluster, Gateway, Options, PASSWORD, Process, USERNAME};
-use crate::{needs, order, until};
+use crate::{needs, until};
 
 fn initialised() -> (Gateway, String) {
     let mut gateway = Gateway::new("");
     gateway.env.push(("ONTAP_PASSWORD".into(), PASSWORD.into()));
     std::fs::remove_file(gateway.path("tapline.toml")).unwrap();
-    assert!(order(&gateway, "init").contains("tapline probe"));
+    assert!(gateway.order("init").contains("tapline probe"));
     let starter = std::fs::read_to_string(gateway.path("tapline.toml")).unwrap();
     (gateway, starter)
 }
@@ -23,7 +23,7 @@ fn the_starter_runs_once_it_names_a_cluster() {
     let edited = starter.replace("host = \"cluster1.example.com\"", &host);
     assert_ne!(edited, starter);
     gateway.configure(&edited.replace("\"tapline\"", &format!("{USERNAME:?}")));
-    order(&gateway, "probe");
+    gateway.order("probe");
     gateway.run();
     gateway.ready();
     cluster.emit([3]);
@@ -36,7 +36,7 @@ fn each_setting_that_the_starter_comments_out_is_valid() {
     let lines =
         starter.lines().map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')).unwrap_or(line));
     gateway.configure(&lines.collect::<Vec<_>>().join("\n"));
-    assert!(order(&gateway, "check").contains("1 connection, 1 receiver, 0 users, 1 output"));
+    assert!(gateway.order("check").contains("1 connection, 1 receiver, 0 users, 1 output"));
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn init_never_overwrites() {
     let gateway = Gateway::new("# mine");
     gateway.cli(&["init"]).assert_fails(1, "tapline.toml exists");
     assert_eq!(std::fs::read_to_string(gateway.path("tapline.toml")).unwrap(), "# mine");
-    assert!(order(&gateway, "init --config other.toml").contains("tapline run --config other.toml"));
+    assert!(gateway.order("init --config other.toml").contains("tapline run --config other.toml"));
     gateway.cli(&["init", "--config", "no/such.toml"]).assert_fails(1, "cannot write no/such.toml");
 }
 
@@ -52,17 +52,17 @@ fn init_never_overwrites() {
 fn bash_completes_a_command() {
     let gateway = Gateway::new("");
     for shell in ["zsh", "fish"] {
-        assert!(order(&gateway, &format!("completions {shell}")).contains("probe"));
+        assert!(gateway.order(&format!("completions {shell}")).contains("probe"));
     }
     let Some(bash) = needs::program("bash") else { return };
     let press_tab = "COMP_WORDS=(tapline receiver dr); COMP_CWORD=2; _tapline tapline dr receiver; echo $COMPREPLY";
-    let script = order(&gateway, "completions bash") + press_tab;
+    let script = gateway.order("completions bash") + press_tab;
     assert_eq!(Process::spawn(&mut Command::new(bash)).feed(script).ok(), "drain\n");
 }
 
 #[test]
 fn the_schema_describes_the_keys_of_the_file() {
-    let schema: Value = serde_json::from_str(&order(&Gateway::new(""), "schema")).unwrap();
+    let schema: Value = serde_json::from_str(&Gateway::new("").order("schema")).unwrap();
     assert_eq!(schema["properties"]["receiver"]["items"]["$ref"], "#/$defs/Receiver");
     let receiver = &schema["$defs"]["Receiver"];
     assert_eq!(receiver["additionalProperties"], false);

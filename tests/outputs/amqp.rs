@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::peers::mock::Mock;
 use crate::peers::proxy::{Network, Proxy};
-use crate::peers::rabbitmq::{CREDENTIALS, RabbitMq};
+use crate::rabbitmq::{CREDENTIALS, RabbitMq};
 use crate::rig::{Rig, numbered, until};
 use crate::sinks::parse;
 use crate::support::{Certificate, RUNTIME};

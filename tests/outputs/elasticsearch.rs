@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use crate::peers::mock::Mock;
 use crate::peers::opensearch::OpenSearch;
 use crate::peers::proxy::{Network, Proxy};
-use crate::peers::unique;
 use crate::rig::{Rig, numbered};
+use crate::service::unique;
 
 fn rig(server: &OpenSearch, settings: &str) -> Rig {
     Rig::output(&format!("kind = 'elasticsearch'\nurl = 'http://127.0.0.1:{}'\n{settings}", server.port))

@@ -8,8 +8,12 @@ mod file;
 #[path = "../support/nats.rs"]
 mod nats;
 mod peers;
+#[path = "../support/rabbitmq.rs"]
+mod rabbitmq;
 mod recipes;
 mod rig;
+#[path = "../support/service.rs"]
+mod service;
 mod settings;
 mod sinks;
 #[path = "../support/mod.rs"]

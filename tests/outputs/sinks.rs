@@ -9,8 +9,8 @@ use tempfile::TempDir;
 use crate::peers::mock::Mock;
 use crate::peers::opensearch::OpenSearch;
 use crate::peers::proxy::{Network, Proxy};
-use crate::peers::rabbitmq::{CREDENTIALS, RabbitMq};
-use crate::peers::unique;
+use crate::rabbitmq::{CREDENTIALS, RabbitMq};
+use crate::service::unique;
 
 pub trait Sink: Send {
     /// The end of an `[[output]]` table. It refuses an event that has `"poison"` in it, and takes all others.

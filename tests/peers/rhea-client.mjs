@@ -16,13 +16,21 @@ const until = async (condition) => {
   while (!(await condition())) await sleep(20);
 };
 
+let largestMessage = 0;
+class MeasuredSocket extends WebSocket {
+  constructor(...settings) {
+    super(...settings);
+    this.on('message', (data) => (largestMessage = Math.max(largestMessage, data.length)));
+  }
+}
+
 const connection = rhea.create_container({ id: 'app' }).connect({
   reconnect: false,
   username: 'anyone',
   password: 'at all',
   idle_time_out: 1500,
   max_frame_size: 1024,
-  connection_details: rhea.websocket_connect(WebSocket)(`ws://127.0.0.1:${port}/ontapmsg`, ['AMQPWSB10'], { auth: 'reader:reader-secret' }),
+  connection_details: rhea.websocket_connect(MeasuredSocket)(`ws://127.0.0.1:${port}/ontapmsg`, ['AMQPWSB10'], { auth: 'reader:reader-secret' }),
 });
 connection.on('disconnected', () => assert.fail('disconnected'));
 
@@ -42,6 +50,7 @@ assert.deepEqual(Object.keys(selective.receiver.source.filter), ['jms-selector']
 await publish({ n: 1 }, { n: 2, long: 'x'.repeat(5000) });
 await until(() => selective.seen.length);
 assert.deepEqual([selective.numbers(), selective.seen[0].long.length], [[2], 5000]);
+assert.ok(largestMessage <= 1024, `a WebSocket message of ${largestMessage} bytes, over the max-frame-size`);
 
 // Credit is kept to, and a drain sends the backlog before it gives up the rest.
 const manual = await attach({}, { credit_window: 0 });
@@ -72,6 +81,34 @@ await until(() => second.seen.length === 3);
 assert.deepEqual([second.numbers(), await groups()], [[2, 3, 3], ['reader/app/work']]);
 second.receiver.close();
 await until(async () => (await groups()).length === 0);
+
+// JMS unsubscribes by attaching with no source, and closing. That deletes the group, if there is one.
+const third = await durably();
+third.receiver.detach();
+await once(third.receiver, 'receiver_close');
+const sourceless = async () => {
+  const receiver = connection.open_receiver({ name: 'work' });
+  receiver.local.attach.source = null;
+  receiver.on('receiver_error', () => {});
+  await once(receiver, 'receiver_open');
+  return receiver;
+};
+const known = await sourceless();
+assert.equal(known.source.address, 'ontap.east.>');
+known.close();
+await once(known, 'receiver_close');
+await until(async () => (await groups()).length === 0);
+const unknown = await sourceless();
+await until(() => unknown.error);
+assert.equal(unknown.error.condition, 'amqp:not-found');
+
+// A transaction is refused on its own link.
+const coordinator = connection.open_sender({ name: 'txn' });
+const capabilities = rhea.types.wrap_symbolic_array(['amqp:local-transactions']);
+coordinator.local.attach.target = rhea.types.described(rhea.types.wrap_ulong(0x30), rhea.types.List32([capabilities]));
+coordinator.on('sender_error', () => {});
+await until(() => coordinator.error);
+assert.equal(coordinator.error.condition, 'amqp:not-implemented');
 
 // Refusals name their cause, and heartbeats keep the idle connection up.
 for (const [source, condition] of [

@@ -206,6 +206,12 @@ impl Gateway {
         self.spawn(args).finish()
     }
 
+    /// Runs a command, given as words, that must succeed.
+    #[track_caller]
+    pub fn order(&self, words: &str) -> String {
+        self.cli(&words.split(' ').collect::<Vec<_>>()).ok()
+    }
+
     /// Publishes these events' bodies with `tapline pub`.
     pub fn publish(&self, topic: &str, indexes: impl IntoIterator<Item = u64>) {
         self.spawn(&["pub", topic])
@@ -244,6 +250,11 @@ impl Gateway {
     pub fn receiver(&self, name: &str) -> Value {
         let receivers = self.status()["connections"][0]["receivers"].take();
         receivers.as_array().unwrap().iter().find(|receiver| receiver["name"] == name).cloned().unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn until_state(&self, receiver: &str, state: &str) {
+        until(&format!("{receiver} to be {state}"), || self.receiver(receiver)["state"] == state);
     }
 
     pub fn is_ready(&self) -> bool {

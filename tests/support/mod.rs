@@ -15,7 +15,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use certificate::Certificate;
-pub use cluster::{Cluster, Login, Options, PASSWORD, Silence, USERNAME};
+pub use cluster::{Broker, Cluster, Login, Options, PASSWORD, Selectors, Silence, USERNAME};
 pub use gateway::{Gateway, Output, Process};
 
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =

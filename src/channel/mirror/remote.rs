@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::{Mirror, Update};
 use crate::amqp::dial::{Failure, dial};
 use crate::amqp::frame::{self, Frame};
-use crate::amqp::inbound::Inbound;
+use crate::amqp::inbound::{Inbound, Session};
 use crate::amqp::transport::Transport;
 use crate::amqp::types::definitions::{Role, SenderSettleMode};
 use crate::amqp::types::messaging::{Source, Target};
@@ -29,6 +29,7 @@ const SECRET_POLL: Duration = Duration::from_secs(1);
 
 pub struct Link {
     transport: Transport,
+    session: Session,
     inbound: Inbound,
     arrived: VecDeque<Bytes>,
 }
@@ -70,37 +71,49 @@ impl Link {
         };
         frame::put(&mut transport.out, 0, &amqp::begin(None));
         frame::put(&mut transport.out, 0, &attach);
-        Self { transport, inbound: Inbound::new(0, LARGEST_UPDATE, true), arrived: VecDeque::new() }
+        Self {
+            transport,
+            session: Session::new(0),
+            inbound: Inbound::new(0, LARGEST_UPDATE, true),
+            arrived: VecDeque::new(),
+        }
     }
 
     pub(super) async fn next(&mut self) -> Result<Update, Error> {
-        let Self { transport, inbound, arrived } = self;
+        let Self { transport, session, inbound, arrived } = self;
         loop {
             if let Some(payload) = arrived.pop_front() {
-                inbound.grant(CREDIT.saturating_sub(arrived.len() as u32), false, &mut transport.out);
+                inbound.grant(CREDIT.saturating_sub(arrived.len() as u32), false, session, &mut transport.out);
                 return read(&payload)
                     .ok_or_else(|| fault("it sends something else; the connection must lead to tapline"));
             }
-            transport.exchange(true, |frame, out| on_frame(frame, inbound, arrived, out)).await.map_err(fault)?;
+            transport
+                .exchange(true, |frame, out| on_frame(frame, session, inbound, arrived, out))
+                .await
+                .map_err(fault)?;
         }
     }
 }
 
 fn on_frame(
     frame: Frame,
+    session: &mut Session,
     inbound: &mut Inbound,
     arrived: &mut VecDeque<Bytes>,
     out: &mut Vec<u8>,
 ) -> Result<(), Broken> {
     let ended = |error: Option<_>| Broken::Lost(format!("the other gateway says: {}", amqp::describe(error.as_ref())));
     match frame {
-        Frame::Transfer(_, transfer) => arrived.extend(inbound.on_transfer(transfer)?.map(|whole| whole.payload)),
+        Frame::Transfer(_, transfer) => {
+            session.on_transfer();
+            arrived.extend(inbound.on_transfer(transfer)?.map(|whole| whole.payload));
+        }
         Frame::Control(_, performative) => match *performative {
-            Performative::Begin(begin) => inbound.on_begin(begin.next_outgoing_id),
-            Performative::Flow(flow) => _ = inbound.on_flow(&flow, out),
+            Performative::Begin(begin) => session.on_begin(&begin),
+            Performative::Flow(flow) => _ = inbound.on_flow(&flow, session, out),
             Performative::Attach(attach) if attach.source.is_some() => {
-                inbound.on_attach(attach.initial_delivery_count.unwrap_or(0));
-                inbound.grant(CREDIT, false, out);
+                inbound.on_attach(&attach);
+                inbound.grant(CREDIT, false, session, out);
             }
             Performative::Detach(detach) => return Err(ended(detach.error)),
             Performative::End(end) => return Err(ended(end.error)),

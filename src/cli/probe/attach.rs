@@ -1,17 +1,13 @@
 //! Attaches as a receiver would, but under another name, with nothing durable and no credit. So it takes no event,
 //! and leaves nothing behind.
 
-use std::time::Duration;
-
 use crate::amqp::frame::{self, Frame};
 use crate::amqp::transport::Transport;
-use crate::amqp::types::definitions::Role;
+use crate::amqp::types::definitions::{Error, Role, SenderSettleMode};
 use crate::amqp::types::messaging::{Source, Target, TerminusExpiryPolicy};
 use crate::amqp::types::performatives::{Attach, Close, Detach, End, Performative};
-use crate::amqp::{self, Broken, selector};
+use crate::amqp::{self, Broken, Cause, selector};
 use crate::config::Receiver;
-
-const FAREWELL: Duration = Duration::from_secs(1);
 
 /// What the server granted, or why it refused. After [`Broken`] the connection is of no more use.
 pub async fn try_once(
@@ -28,6 +24,7 @@ pub async fn try_once(
         ..Source::default()
     };
     let attach = Attach {
+        snd_settle_mode: SenderSettleMode::Unsettled,
         source: Some(source.into()),
         target: Some(Box::new(Target { address: settings.target.clone(), ..Target::default() }.into())),
         ..amqp::attach(link_name, 0, Role::Receiver)
@@ -36,19 +33,23 @@ pub async fn try_once(
     frame::put(&mut transport.out, 0, &attach);
     let late = |_| Broken::Lost(format!("the server did not answer within timeout ({})", settings.timeout));
     let answer = tokio::time::timeout(settings.timeout.0, answer(transport)).await.map_err(late)??;
-    Ok(answer.map(|source| {
-        let echoed = selector::find(&source).map(|(_, text)| text.trim());
-        let note = match &filter {
-            None => "",
-            Some(filter) if echoed == Some(filter.trim()) => "; the server takes the filter",
-            Some(_) => "; the server leaves out the filter, so the gateway will apply it",
-        };
-        format!("{}{note}", if settings.dynamic { "a dynamic node" } else { &settings.topic })
-    }))
+    let source = match answer {
+        Ok(source) => source,
+        Err(error) => {
+            let advice = if filter.is_some() { selector::advice(Cause::of(error.as_ref())) } else { "" };
+            return Ok(Err(format!("the server refused the attach: {}{advice}", amqp::describe(error.as_ref()))));
+        }
+    };
+    let note = match &filter {
+        None => "",
+        Some(filter) if selector::is_echoed(&source, filter) => "; the server takes the filter",
+        Some(_) => "; the server leaves out the filter, so the gateway will apply it",
+    };
+    Ok(Ok(format!("{}{note}", if settings.dynamic { "a dynamic node" } else { &settings.topic })))
 }
 
 /// Leaves as soon as the server has attached, and listens to the session's end: a refusal follows in a detach.
-async fn answer(transport: &mut Transport) -> Result<Result<Source, String>, Broken> {
+async fn answer(transport: &mut Transport) -> Result<Result<Source, Option<Error>>, Broken> {
     let (mut source, mut refusal, mut has_left) = (None, None, false);
     loop {
         let Frame::Control(_, performative) = transport.next().await? else { continue };
@@ -57,7 +58,7 @@ async fn answer(transport: &mut Transport) -> Result<Result<Source, String>, Bro
             Performative::Attach(attach) => source = attach.source,
             Performative::Detach(Detach { error, .. }) | Performative::End(End { error }) => {
                 if error.is_some() || !has_left {
-                    refusal.get_or_insert(amqp::describe(error.as_ref()));
+                    refusal.get_or_insert(error);
                 }
             }
             Performative::Close(Close { error }) => {
@@ -73,14 +74,7 @@ async fn answer(transport: &mut Transport) -> Result<Result<Source, String>, Bro
         }
         if is_end {
             let granted = source.filter(|_| refusal.is_none()).map(|source| *source);
-            let reason = refusal.unwrap_or_else(|| amqp::describe(None));
-            return Ok(granted.ok_or(format!("the server refused the attach: {reason}")));
+            return Ok(granted.ok_or(refusal.flatten()));
         }
     }
-}
-
-pub async fn close(mut transport: Transport) {
-    frame::put(&mut transport.out, 0, &Close { error: None });
-    _ = tokio::time::timeout(FAREWELL, transport.next()).await;
-    transport.hang_up().await;
 }

@@ -14,10 +14,7 @@ use crate::secret::Login;
 use crate::tls;
 
 pub async fn walk(config: &Config, settings: &Connection, endpoint: &Endpoint, logins: &Logins) -> Probe {
-    // A server may drop a connection, or hand over its links, when another comes with the same container id.
-    let client_id = format!("{}-probe-{:08x}", settings.client_id, fastrand::u32(..));
-    let mut settings = settings.clone();
-    settings.client_id = client_id;
+    let settings = settings.as_visitor();
     let mut walk = Walk { settings: &settings, endpoint, probe: Probe::new(&settings.name, endpoint) };
     walk.run(config, logins).await;
     walk.probe
@@ -34,10 +31,10 @@ impl Walk<'_> {
     async fn run(&mut self, config: &Config, logins: &Logins) -> Option<()> {
         self.reach().await?;
         let login = self.require(Step::Login, self.settings.read_login())?;
-        let Dialled { mut transport, .. } = self.open(logins, login.as_ref()).await?;
+        let mut dialled = self.open(logins, login.as_ref()).await?;
         for receiver in config.receivers_on(&self.settings.name) {
             let link_name = format!("{}-{}", self.settings.client_id, receiver.name);
-            let outcome = attach::try_once(&mut transport, &link_name, receiver).await;
+            let outcome = attach::try_once(&mut dialled.transport, &link_name, receiver).await;
             let say = |text: &str| format!("{}: {}", receiver.name, scrub(login.as_ref(), text));
             match outcome {
                 Ok(Ok(detail)) => self.probe.pass(Attach, say(&detail)),
@@ -48,7 +45,7 @@ impl Walk<'_> {
                 }
             }
         }
-        attach::close(transport).await;
+        dialled.close().await;
         Some(())
     }
 

@@ -70,7 +70,10 @@ impl Log {
             let mut recent = (batch.window > 0).then(|| seen.of(db, run[0].origin.key(), batch.window)).transpose()?;
             for message in run {
                 let seq = self.next + self.builder.count;
-                if recent.as_mut().is_some_and(|recent| !recent.admit(message.id)) {
+                let former_id = batch.former_ids.get(&message.id);
+                if let Some(recent) = &mut recent
+                    && (former_id.is_some_and(|id| recent.has(id)) || !recent.admit(message.id))
+                {
                     outcomes.push(Outcome::Duplicate(seq - 1));
                     continue;
                 }

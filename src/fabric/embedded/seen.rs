@@ -63,6 +63,10 @@ impl Recent {
         Ok(Self { key, newer, older, generation: 0, total, unsaved, used_at: Instant::now() })
     }
 
+    pub fn has(&self, id: &Id) -> bool {
+        self.older.contains(id) || self.newer.contains(id)
+    }
+
     /// Whether the id is new. If so, it is known from now on.
     pub fn admit(&mut self, id: Id) -> bool {
         let is_new = !self.older.contains(&id) && self.newer.insert(id);

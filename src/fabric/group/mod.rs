@@ -205,6 +205,12 @@ impl Groups {
         Ok(self.fabric.memory().sync().await?)
     }
 
+    /// What a group of this owner follows.
+    pub async fn selection(&self, name: &str, owner: &str) -> Result<Selection, GroupError> {
+        let ledger = self.refreshed(name).await?.current()?;
+        if ledger.owner == owner { Ok(ledger.selection.clone()) } else { Err(GroupError::NotYours(name.into())) }
+    }
+
     /// Moves a group on, for a reader that keeps its own position and has the group only to hold back retention.
     pub async fn pass(&self, name: &str, next: u64) -> Result<(), GroupError> {
         self.group(name).update(|ledger, _| ledger.next = ledger.next.max(next)).await

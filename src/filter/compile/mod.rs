@@ -23,8 +23,9 @@ pub fn program(source: &str, language: Language) -> Result<Program, Fault> {
     let root = compiler.condition(&expr)?;
     for token in &tokens {
         match token.kind {
-            Kind::Name(_) if token.text.contains('"') => compiler.extension(token, "a quoted name")?,
-            Kind::Name(_) if token.text.contains('.') => compiler.extension(token, "a dotted name")?,
+            Kind::Name(ref parts) if parts.len() > 1 && token.text.contains('"') => {
+                compiler.extension(token, "a name that is quoted in parts")?
+            }
             Kind::Keyword("CAST") => compiler.extension(token, "CAST")?,
             _ if token.text == "!=" => compiler.extension(token, "`!=` (for `<>`)")?,
             _ => {}
@@ -72,7 +73,7 @@ impl<'t> Compiler<'t> {
         if self.language == Language::Extended {
             return Ok(());
         }
-        let problem = format!("{what} is not plain JMS, and a receiver's `filter` goes to the server");
+        let problem = format!("a receiver's `filter` goes to the server, and servers do not take {what}");
         Err(token.fault(problem, "move this condition to `where`, which tapline applies itself"))
     }
 
@@ -112,15 +113,15 @@ impl<'t> Compiler<'t> {
                 (self.number(expr)?, Test::Between { low: self.number(low)?, high: self.number(high)?, negated })
             }
             &Expr::In { ref expr, target: InTarget::List(ref members), negated, .. } => {
-                let subject = self.subject(expr)?;
+                let subject = self.term(expr)?;
                 let members = members.iter().map(|member| self.member(member)).collect::<Result<_, _>>()?;
                 (subject, Test::In { set: Set::new(members), negated })
             }
             &Expr::Like { ref expr, ref pattern, ref escape_char, negated, .. } => {
-                (self.subject(expr)?, Test::Like { pattern: self.like(pattern, escape_char.as_deref())?, negated })
+                (self.term(expr)?, Test::Like { pattern: self.like(pattern, escape_char.as_deref())?, negated })
             }
-            Expr::IsNull(expr) => (self.subject(expr)?, Test::IsNull { negated: false }),
-            Expr::IsNotNull(expr) => (self.subject(expr)?, Test::IsNull { negated: true }),
+            Expr::IsNull(expr) => (self.term(expr)?, Test::IsNull { negated: false }),
+            Expr::IsNotNull(expr) => (self.term(expr)?, Test::IsNull { negated: true }),
             _ => match self.term(expr)? {
                 subject @ (Term::Name(_) | Term::Literal(Value::Bool(_))) => {
                     (subject, Test::Compare(Comparison::Equal, Term::Literal(Value::Bool(true))))
@@ -147,22 +148,10 @@ impl<'t> Compiler<'t> {
         }
     }
 
-    /// What stands before `IN`, `LIKE` or `IS NULL`.
-    fn subject(&mut self, expr: &Expr) -> Result<Term, Fault> {
-        let term = self.term(expr)?;
-        if !matches!(term, Term::Name(_) | Term::Cast(..)) {
-            self.extension(self.first(expr), "anything but a name before IN, LIKE or IS")?;
-        }
-        Ok(term)
-    }
-
     fn member(&mut self, expr: &Expr) -> Result<Value<'static>, Fault> {
         let token = self.first(expr);
         match self.term(expr)? {
-            Term::Literal(text @ Value::Text(_)) => Ok(text),
-            Term::Literal(number @ (Value::Int(_) | Value::Float(_))) => {
-                self.extension(token, "a number in IN").map(|()| number)
-            }
+            Term::Literal(member @ (Value::Text(_) | Value::Int(_) | Value::Float(_))) => Ok(member),
             _ => Err(not_a_string(token)),
         }
     }

@@ -14,6 +14,7 @@ use super::tasks::Tasks;
 use crate::channel::Channels;
 use crate::config::{Config, Connection, Output, Receiver};
 use crate::fabric::{Context, patiently};
+use crate::login::Gate;
 use crate::output;
 use crate::status::ConnectionState;
 
@@ -30,8 +31,8 @@ pub struct Parts {
 }
 
 impl Parts {
-    pub fn new(context: Context, channels: Arc<Channels>) -> Self {
-        let runner = Runner::new(context);
+    pub fn new(context: Context, channels: Arc<Channels>, logins: Arc<Gate>) -> Self {
+        let runner = Runner::new(context, logins);
         let (connections, receivers, outputs, preparing) = Default::default();
         TaskTracker::close(&preparing);
         Self { runner, channels, connections, receivers, outputs, preparing, orphan_search: None, backlog_watch: None }
@@ -75,7 +76,8 @@ impl Parts {
         changes
     }
 
-    async fn apply_connections(&mut self, config: &Config) -> Vec<String> {
+    pub async fn apply_connections(&mut self, config: &Config) -> Vec<String> {
+        self.runner.logins.apply(&config.connections);
         let (status, stopped) =
             (self.runner.context.status.clone(), self.connections.keep_only(&config.connections).await);
         let mut changes: Vec<_> = stopped.iter().map(|name| format!("connection {name}: stopped")).collect();

@@ -14,7 +14,7 @@ pub async fn review(context: &Context, in_file: &[Connection]) -> Result<(), Una
             continue;
         }
         let is_heir = |connection: &&Connection| {
-            record.subscriptions.contains_key(&connection.client_id)
+            record.has_client(&connection.client_id)
                 && connection.endpoints.iter().any(|endpoint| record.hosts.contains(&endpoint.to_string()))
         };
         if let Some(heir) = in_file.iter().find(is_heir)
@@ -23,12 +23,13 @@ pub async fn review(context: &Context, in_file: &[Connection]) -> Result<(), Una
             memory.delete(&key).await?;
             continue;
         }
-        for (receiver, subscription) in record.subscriptions.into_values().flatten() {
+        for (client_id, receiver) in record.names() {
             let status = context.status.connection(name);
             status.set(ConnectionState::Disabled, Some("it is no longer in the file".into()), None);
             let reason = "put its connection back in the file to close it; `tapline connection close` forgets it";
-            status.receiver(&receiver).update(|counters| counters.report.topic = subscription.topic);
-            status.receiver(&receiver).set(ReceiverState::Orphan, Some(reason));
+            let topic = record.topic(client_id, receiver).unwrap_or_default();
+            status.receiver(receiver).update(|counters| counters.report.topic = topic.into());
+            status.receiver(receiver).set(ReceiverState::Orphan, Some(reason));
         }
     }
     Ok(())

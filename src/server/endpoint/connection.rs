@@ -13,6 +13,7 @@ use crate::amqp::frame::{self, Frame};
 use crate::amqp::outbound::Session;
 use crate::amqp::transport::Transport;
 use crate::amqp::types::definitions::{AmqpError, ConnectionError, Error, LinkError, Role};
+use crate::amqp::types::messaging::TargetArchetype;
 use crate::amqp::types::performatives::{Attach, Close, Detach, Disposition, End, Open, Performative};
 use crate::amqp::{self, Broken};
 use crate::fabric::Deliveries;
@@ -39,7 +40,9 @@ pub async fn serve(server: &Server, caller: &Caller, peer: Open, transport: &mut
     let error = match caller.account.ended.run_until_cancelled(connection.run(transport)).await {
         Some(Ok(())) => None,
         Some(Err(Broken::Protocol(how))) => Some(amqp::error(ConnectionError::FramingError, how)),
-        Some(Err(Broken::Lost(why))) => Some(amqp::error(ConnectionError::ConnectionForced, why)),
+        Some(Err(Broken::Lost(why) | Broken::Unauthorized(why))) => {
+            Some(amqp::error(ConnectionError::ConnectionForced, why))
+        }
         None => Some(amqp::error(ConnectionError::ConnectionForced, Refusal::ended())),
     };
     futures_util::future::join_all(connection.links.into_iter().map(|link| link.detach(false, server, caller))).await;
@@ -51,6 +54,7 @@ fn as_error(refusal: Refusal) -> Error {
         StatusCode::FORBIDDEN => AmqpError::UnauthorizedAccess,
         StatusCode::BAD_REQUEST => AmqpError::InvalidField,
         StatusCode::NOT_FOUND => AmqpError::ResourceDeleted,
+        StatusCode::NOT_IMPLEMENTED => AmqpError::NotImplemented,
         StatusCode::TOO_MANY_REQUESTS => AmqpError::ResourceLimitExceeded,
         StatusCode::SERVICE_UNAVAILABLE => AmqpError::InternalError,
         _ => AmqpError::NotAllowed,
@@ -166,7 +170,12 @@ impl Connection<'_> {
 
     async fn attach(&mut self, channel: u16, attach: Attach, out: &mut Vec<u8>) {
         let is_receiver = attach.role == Role::Receiver;
-        let opened = if !is_receiver {
+        let opened = if matches!(attach.target.as_deref(), Some(TargetArchetype::Coordinator(_))) {
+            Err(Refusal::new(
+                StatusCode::NOT_IMPLEMENTED,
+                "this endpoint has no transactions; acknowledge each message",
+            ))
+        } else if !is_receiver {
             Err(Refusal::conflict("this endpoint only sends; publish through /api/publish or /ws"))
         } else if self.links.iter().any(|link| link.name == attach.name) {
             Err(Refusal::conflict("this connection already has a link of that name"))
@@ -184,8 +193,10 @@ impl Connection<'_> {
                 self.links.push(link);
             }
             Err(refusal) => {
+                let is_missing = refusal.status == StatusCode::NOT_FOUND;
+                let error = if is_missing { amqp::error(AmqpError::NotFound, refusal) } else { as_error(refusal) };
                 frame::put(out, channel, &reply);
-                frame::put(out, channel, &Detach { handle, closed: true, error: Some(as_error(refusal)) });
+                frame::put(out, channel, &Detach { handle, closed: true, error: Some(error) });
             }
         }
     }

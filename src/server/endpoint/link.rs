@@ -76,6 +76,17 @@ pub struct Link {
     unsettled: BTreeMap<u32, u64>,
 }
 
+/// An attach with no source asks for the subscription that there is. A JMS client unsubscribes by closing that.
+async fn existing_source(server: &Server, caller: &Caller, group: &str) -> Result<Source, Refusal> {
+    let selection = server.context.groups.selection(group, caller.name()).await?;
+    Ok(Source {
+        address: selection.patterns.first().map(ToString::to_string),
+        durable: TerminusDurability::UnsettledState,
+        filter: selection.filter.map(|filter| selector::filter_set(None, &filter.to_string())),
+        ..Source::default()
+    })
+}
+
 impl Link {
     /// The link, and the source to answer with: it has a selector only if that is applied.
     pub async fn open(
@@ -84,18 +95,21 @@ impl Link {
         (container, channel, connection): (&str, u16, &Arc<Notify>),
         attach: &Attach,
     ) -> Result<(Self, Source), Refusal> {
-        let source = attach.source.as_deref().filter(|source| source.address.is_some());
-        let source = source.ok_or_else(|| Refusal::invalid("the source needs a topic pattern for an address"))?;
-        let pattern = source.address.as_deref().unwrap_or_default().parse().map_err(Refusal::invalid)?;
+        let group = format!("{}/{container}/{}", caller.name(), attach.name);
+        let source = match &attach.source {
+            Some(source) => source,
+            None => &existing_source(server, caller, &group).await?,
+        };
+        let address = source.address.as_deref();
+        let address = address.ok_or_else(|| Refusal::invalid("the source needs a topic pattern for an address"))?;
+        let pattern = address.parse().map_err(Refusal::invalid)?;
         let selector = selector::find(source);
         let filter = selector.map(|(_, text)| text).filter(|text| !text.trim().is_empty()).map(str::parse);
         let filter = filter.transpose().map_err(Refusal::invalid)?;
         caller.require_read(&pattern)?;
         let durable = match source.durable {
             TerminusDurability::None => None,
-            _ => Some(
-                server.durable_links.take(format!("{}/{container}/{}", caller.name(), attach.name), connection).await,
-            ),
+            _ => Some(server.durable_links.take(group, connection).await),
         };
         let (group, prefetch) = (durable.as_ref().map(|durable| durable.group.clone()), Some(NonZeroUsize::MAX));
         let wanted =

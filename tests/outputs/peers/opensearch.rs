@@ -7,8 +7,8 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use std::sync::OnceLock;
 
-use super::service::Service;
 use crate::nats::spare_port;
+use crate::service::{Service, call};
 use crate::support::needs;
 
 pub struct OpenSearch {
@@ -49,7 +49,7 @@ impl OpenSearch {
     }
 
     pub fn api(&self, method: Method, path: &str, body: Value) -> Option<Value> {
-        super::call(method, &format!("http://127.0.0.1:{}/{path}", self.port), body)
+        call(method, &format!("http://127.0.0.1:{}/{path}", self.port), body)
     }
 
     /// The documents that match, in the fabric's order.

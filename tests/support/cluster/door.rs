@@ -10,8 +10,8 @@ use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt, TryStreamExt, stream};
 use tapline::amqp::frame::{self, AMQP_HEADER, Frame, SASL_HEADER, Sasl};
 use tapline::amqp::transport::Transport;
-use tapline::amqp::types::performatives::Performative;
-use tapline::amqp::types::primitives::Symbol;
+use tapline::amqp::types::performatives::{Open, Performative};
+use tapline::amqp::types::primitives::{Symbol, Value};
 use tapline::amqp::types::sasl::{SaslCode, SaslMechanisms, SaslOutcome};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -19,7 +19,7 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::server::{Callback, ErrorResponse, Request, Response};
 use tokio_util::codec::{BytesCodec, Framed};
 
-use super::{Login, Shared, Silence, USERNAME, serve};
+use super::{Broker, Login, Shared, Silence, USERNAME, serve};
 
 pub async fn accept(listener: TcpListener, shared: Arc<Shared>) {
     while let Ok((socket, _)) = listener.accept().await {
@@ -29,7 +29,7 @@ pub async fn accept(listener: TcpListener, shared: Arc<Shared>) {
         tokio::spawn(async move {
             let mut work = std::pin::pin!(greet(socket, &shared, number));
             let is_frozen = cut.run_until_cancelled(freeze.run_until_cancelled(&mut work)).await == Some(None);
-            serve::release(&shared, |(connection, _)| connection == number);
+            shared.state.lock().release(|(connection, ..)| connection == number);
             if is_frozen {
                 cut.cancelled().await;
             }
@@ -61,6 +61,7 @@ impl Callback for &Shared {
             () if request.uri().path() != "/ontapmsg" => 404,
             () if self.options.login == Login::Basic && !is_let_in() => 401,
             () => {
+                self.state.lock().offer = request.headers()["sec-websocket-protocol"].to_str().unwrap().into();
                 response.headers_mut().insert("sec-websocket-protocol", "amqp".parse().unwrap());
                 return Ok(response);
             }
@@ -88,7 +89,17 @@ async fn greet(socket: TcpStream, shared: &Shared, number: u64) -> Option<()> {
     let Performative::Open(mut peer) = *performative else { return None };
     shared.step(Silence::Open).await;
     let silence = shared.options.idle_timeout.unwrap_or(Duration::from_secs(3600));
-    frame::put(&mut transport.out, 0, &tapline::amqp::open("stand-in", None, silence));
+    let product = match shared.options.broker {
+        Broker::Jms => "stand-in",
+        Broker::Qpidd => "qpid-cpp",
+        Broker::ActiveMq => "ActiveMQ",
+    };
+    let open = Open {
+        channel_max: shared.options.channel_max.unwrap_or(u16::MAX).into(),
+        properties: Some([(Symbol::from("product"), Value::from(product))].into_iter().collect()),
+        ..tapline::amqp::open("stand-in", None, silence)
+    };
+    frame::put(&mut transport.out, 0, &open);
     if shared.options.is_tardy {
         // The transport beats three times in this span.
         peer.idle_time_out = peer.idle_time_out.map(|millis| millis * 3 * 5 / 4);
@@ -123,15 +134,26 @@ async fn upgrade(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, s
 }
 
 async fn log_in(transport: &mut Transport, shared: &Shared) -> Option<bool> {
-    let is_plain = shared.options.login == Login::Sasl;
-    let Frame::Header(SASL_HEADER) = transport.next().await.ok()? else { return None };
+    let login = shared.options.login;
+    let Frame::Header(SASL_HEADER) = transport.next().await.ok().filter(|_| login != Login::HangUp)? else {
+        return None;
+    };
     shared.step(Silence::Sasl).await;
     transport.out.extend(SASL_HEADER);
+    let is_plain = matches!(login, Login::Sasl | Login::SaslOrHangUp);
+    if login == Login::NoMechanism {
+        transport.out.extend(b"\0\0\0\x12\x02\x01\0\0\x00\x53\x40\xc0\x05\x01\xe0\x02\x00\xa3");
+        return Some(false);
+    }
     let sasl_server_mechanisms = vec![Symbol::from(if is_plain { "PLAIN" } else { "ANONYMOUS" })].into();
     frame::put_sasl(&mut transport.out, &SaslMechanisms { sasl_server_mechanisms });
     let Frame::Sasl(init) = transport.next().await.ok()? else { return None };
     let Sasl::Init(init) = *init else { return None };
     let is_let_in = !is_plain || shared.check(&init.initial_response?, |password| format!("\0{USERNAME}\0{password}"));
+    tokio::time::sleep(shared.options.login_delay).await;
+    if login == Login::SaslOrHangUp && !is_let_in {
+        return None;
+    }
     let code = if is_let_in { SaslCode::Ok } else { SaslCode::Auth };
     frame::put_sasl(&mut transport.out, &SaslOutcome { code, additional_data: None });
     Some(is_let_in)

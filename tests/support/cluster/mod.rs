@@ -1,12 +1,13 @@
 //! A stand-in for a cluster's pub/sub server. It keeps durable subscriptions as a broker does, records what it
-//! sees, and fails on request. It applies no selectors, and leaves them out of its attach replies.
+//! sees, and fails on request. It can have the habits of real brokers.
 
 mod door;
 mod serve;
+mod subscription;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
@@ -15,9 +16,13 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{Certificate, RUNTIME, events, until};
+pub use subscription::Subscription;
 
 pub const USERNAME: &str = "monitor";
 pub const PASSWORD: &str = "canary-4Rk:s3cret/+@";
+
+/// Connection keys with which a test does not wait long for a retry.
+pub const BRISK: &str = "initial_reconnect_delay = '20ms'\nmax_reconnect_delay = '200ms'";
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Login {
@@ -26,6 +31,35 @@ pub enum Login {
     Basic,
     /// SASL PLAIN.
     Sasl,
+    /// It offers no SASL mechanism.
+    NoMechanism,
+    /// It hangs up on any protocol header.
+    HangUp,
+    /// SASL PLAIN, and it hangs up on a wrong password.
+    SaslOrHangUp,
+}
+
+/// Whose habits it has.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Broker {
+    /// As Artemis and Broker-J: an attach with another topic or selector replaces the subscription, backlog and all.
+    #[default]
+    Jms,
+    /// Any detach deletes a subscription. One that exists keeps its selector, and takes no second link. Events go
+    /// out settled, unless the attach asks otherwise.
+    Qpidd,
+    /// As `Jms`, under ActiveMQ's name.
+    ActiveMq,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Selectors {
+    /// And left out of its attach reply.
+    #[default]
+    Ignored,
+    /// And ignored, as by qpid-dispatch.
+    Echoed,
+    Applied,
 }
 
 /// The step at which the server stops answering.
@@ -51,9 +85,19 @@ pub struct Options {
     pub is_raw: bool,
     /// Cuts what it sends into WebSocket messages of this size.
     pub chunk: Option<usize>,
+    pub broker: Broker,
+    pub selectors: Selectors,
+    /// Between routing an event and showing it to a drain, as on a busy Broker-J.
+    pub routing_delay: Duration,
+    /// How long it takes over a SASL login.
+    pub login_delay: Duration,
+    /// Whatever the attach asks for.
     pub presettles: bool,
+    /// Answers receiver settle mode `first` whatever is asked, as qpid-dispatch does.
+    pub never_settles: bool,
+    pub channel_max: Option<u16>,
     /// Ends a connection that is silent for this long, and says so in its open.
-    pub idle_timeout: Option<std::time::Duration>,
+    pub idle_timeout: Option<Duration>,
     /// Sends each heartbeat a quarter later than it was asked for.
     pub is_tardy: bool,
     /// 0 for any.
@@ -74,21 +118,6 @@ pub enum Act {
 }
 
 #[derive(Default)]
-pub struct Subscription {
-    pub topic: String,
-    pub selector: Option<String>,
-    pub queue: VecDeque<Bytes>,
-    pub unsettled: BTreeMap<u32, Bytes>,
-    pub accepted: u64,
-    pub rejected: u64,
-    pub most_unsettled: usize,
-    pub credit: u32,
-    pub acts: Vec<Act>,
-    /// The connection and channel of its link.
-    holder: Option<(u64, u16)>,
-}
-
-#[derive(Default)]
 pub struct State {
     pub password: String,
     pub silence: Option<Silence>,
@@ -102,11 +131,13 @@ pub struct State {
     pub detaches: Vec<(String, bool)>,
     /// Published on `ontap.ems` just as the next detach comes.
     pub at_detach: Vec<Bytes>,
-    pub refuses_transient_links: bool,
-    /// Hangs up at the next attach that changes a subscription: after carrying it out, or if `false` before.
-    pub hangs_up_at_change: Option<bool>,
-    /// Whether an attach with no source gets the subscription that there is, as on a JMS broker.
-    pub tells_subscriptions: bool,
+    /// A topic that it says it does not have.
+    pub missing_topic: Option<String>,
+    pub most_subscriptions: Option<usize>,
+    /// Carries out this many attaches and detaches, and one more with no answer. Then it hangs up, and is silent.
+    pub hangs_up_after: Option<u32>,
+    /// The subprotocols that it was last offered.
+    pub offer: String,
     /// Flows for a link so far.
     pub flows: u64,
     /// By link name.
@@ -116,9 +147,10 @@ pub struct State {
 }
 
 impl State {
-    fn publish(&mut self, topic: &str, messages: &[Bytes]) {
-        let subscriptions = self.subscriptions.values_mut().filter(|subscription| subscription.topic == topic);
-        subscriptions.for_each(|subscription| subscription.queue.extend(messages.iter().cloned()));
+    fn publish(&mut self, topic: &str, messages: &[Bytes], options: &Options) {
+        for subscription in self.subscriptions.values_mut().filter(|subscription| subscription.topic == topic) {
+            messages.iter().for_each(|message| subscription.route(message, options.routing_delay));
+        }
     }
 }
 
@@ -176,7 +208,7 @@ impl Cluster {
     /// Queues encoded messages for each subscription to the topic.
     pub fn publish(&self, topic: &str, messages: impl IntoIterator<Item = Bytes>) {
         let messages = Vec::from_iter(messages);
-        self.state().publish(topic, &messages);
+        self.state().publish(topic, &messages, &self.shared.options);
         self.shared.changes.send_replace(());
     }
 
@@ -187,11 +219,7 @@ impl Cluster {
 
     /// Messages that have no outcome yet, in all subscriptions.
     pub fn backlog(&self) -> usize {
-        self.state()
-            .subscriptions
-            .values()
-            .map(|subscription| subscription.queue.len() + subscription.unsettled.len())
-            .sum()
+        self.state().subscriptions.values().map(Subscription::backlog).sum()
     }
 
     pub fn accepted(&self) -> u64 {
@@ -201,6 +229,15 @@ impl Cluster {
     #[track_caller]
     pub fn drained(&self) {
         until("an outcome for every event", || self.backlog() == 0);
+    }
+
+    /// Waits until `ems` is the only subscription, and is the new one.
+    #[track_caller]
+    pub fn until_replaced(&self, is_new: impl Fn(&Subscription) -> bool) {
+        until("the new subscription", || {
+            let subscriptions = &self.state().subscriptions;
+            subscriptions.len() == 1 && subscriptions.get("ems").is_some_and(&is_new)
+        });
     }
 
     pub fn act(&self, link: &str, act: Act) {
@@ -238,4 +275,14 @@ pub fn config(connection: &str, receiver: &str) -> String {
          [[connection]]\nname = \"east\"\ncredentials = \"monitor\"\n{connection}\n\n\
          [[receiver]]\nname = \"ems\"\ntopic = \"ontap.ems\"\n{receiver}\n"
     )
+}
+
+/// Connections of these names to these URLs, with one login between them, and the receiver `ems` on each.
+pub fn fleet(connections: &[(&str, String)]) -> String {
+    let table = |(name, url): &(&str, String)| {
+        format!("[[connection]]\nname = \"{name}\"\nurl = \"{url}\"\ncredentials = \"monitor\"\n")
+    };
+    let others: String = connections[1..].iter().map(table).collect();
+    assert_eq!(connections[0].0, "east");
+    config(&format!("url = \"{}\"", connections[0].1), &format!("connection = \"*\"\n{others}"))
 }

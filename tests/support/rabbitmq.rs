@@ -1,4 +1,6 @@
 //! A real RabbitMQ. Its management API reads queues as an AMQP 0-9-1 consumer does.
+//! The including test has `nats` and `service` at its root too.
+#![allow(dead_code, reason = "each test program uses its own part")]
 
 use std::path::PathBuf;
 
@@ -6,10 +8,9 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use std::sync::OnceLock;
 
-use super::service::Service;
 use crate::nats::spare_port;
-use crate::rig::until;
-use crate::support::needs;
+use crate::service::{Service, call, unique};
+use crate::support::{needs, until};
 
 /// The login that RabbitMQ comes with.
 pub const CREDENTIALS: &str = "[credentials.rabbit]\nusername = 'guest'\npassword = 'guest'\n";
@@ -70,12 +71,12 @@ impl RabbitMq {
     }
 
     pub fn api(&self, method: Method, path: &str, body: Value) -> Option<Value> {
-        super::call(method, &format!("http://guest:guest@127.0.0.1:{}/api/{path}", self.management), body)
+        call(method, &format!("http://guest:guest@127.0.0.1:{}/api/{path}", self.management), body)
     }
 
     /// Makes a durable queue, and returns its name.
     pub fn queue(&self, arguments: Value) -> String {
-        let name = super::unique("queue");
+        let name = unique("queue");
         let queue = json!({"durable": true, "arguments": arguments});
         self.api(Method::PUT, &format!("queues/%2F/{name}"), queue).unwrap();
         name
@@ -99,7 +100,7 @@ impl RabbitMq {
         let mut messages = Vec::new();
         until("messages in the queue", || {
             messages.extend(self.take(queue));
-            (messages.len() >= count).then_some(())
+            messages.len() >= count
         });
         messages
     }
