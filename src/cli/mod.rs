@@ -138,7 +138,7 @@ impl Command {
         match self {
             Self::Demo(args) => demo::run(args).await,
             Self::Init => setup::init(&target.config).await,
-            Self::Probe(args) => probe::run(args, &target.config).await,
+            Self::Probe(args) => probe::run(args, &target).await,
             Self::Run(args) => run::run(args, &target.config).await,
             Self::Check => check::run(&target.config).await,
             Self::Status(args) => status::run(args, client()?).await,

@@ -23,6 +23,23 @@ pub async fn hint(salt: String, password: Secret) -> Hint {
     tokio::task::spawn_blocking(derive).await.unwrap_or_default()
 }
 
+/// The passwords of one account that have been refused, for `probe`, which runs apart from the gateway.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct RefusedPasswords {
+    pub(super) salt: String,
+    /// Each with the connection that has refused it, or with none if it is in doubt on all.
+    pub(super) hints: Vec<(Hint, Option<String>)>,
+}
+
+impl RefusedPasswords {
+    /// Whether one more login could be the one that locks the account.
+    pub async fn has(&self, connection: &str, login: &Login) -> bool {
+        let applies = |(_, name): &&(Hint, Option<String>)| name.as_ref().is_none_or(|name| name == connection);
+        let hints: Vec<_> = self.hints.iter().filter(applies).map(|(hint, _)| *hint).collect();
+        !hints.is_empty() && hints.contains(&hint(self.salt.clone(), login.password.clone()).await)
+    }
+}
+
 /// Refused logins as version 0.2 stored them, with their connection.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FormerRefusal {

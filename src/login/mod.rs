@@ -21,7 +21,7 @@ use crate::fabric::Fabric;
 use crate::message::now;
 use account::Account;
 use attempt::Attempt;
-pub use hint::FormerRefusal;
+pub use hint::{FormerRefusal, RefusedPasswords};
 use record::Strikes;
 
 /// How often a refused password is read again, to see whether it has changed.
@@ -100,6 +100,13 @@ impl Gate {
         if let Some(strikes) = refusal.strikes(&attempt.login).await {
             attempt.count(strikes).await;
         }
+    }
+
+    pub async fn refused_passwords(&self, username: &str) -> RefusedPasswords {
+        let Some(account) = self.accounts.lock().get(&username.to_lowercase()).cloned() else {
+            return RefusedPasswords::default();
+        };
+        account.lock().await.record().refused_passwords()
     }
 
     /// Allows these connections another try. Those that share a password share that try.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::hint::Hint;
+use super::hint::{Hint, RefusedPasswords};
 
 /// Hardened clusters lock an account at the third refusal in a row.
 const MOST_STRIKES: u32 = 2;
@@ -135,6 +135,18 @@ impl Record {
 
     fn refused(&self, hint: Option<Hint>) -> Option<&RefusedPassword> {
         self.refused.iter().find(|refused| Some(refused.hint) == hint)
+    }
+
+    pub fn refused_passwords(&self) -> RefusedPasswords {
+        let mut hints = Vec::new();
+        for refused in &self.refused {
+            // One cluster that lacks the account is no reason to keep the password from the others.
+            let is_in_doubt =
+                refused.in_all.count() >= MOST_STRIKES || !self.last.values().any(|last| *last == LastLogin::Accepted);
+            hints.extend(is_in_doubt.then_some((refused.hint, None)));
+            hints.extend(refused.by_connection.keys().map(|name| (refused.hint, Some(name.clone()))));
+        }
+        RefusedPasswords { salt: self.salt.clone(), hints }
     }
 
     /// Why this connection must not send its password now, if it must not.

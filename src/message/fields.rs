@@ -6,7 +6,7 @@ use std::fmt;
 
 use super::Message;
 use super::document::Document;
-use super::sections::{PROPERTY_NAMES, SUBJECT, Sections};
+use super::sections::{PROPERTY_NAMES, Sections};
 use super::wire::{Decoded, Encoded};
 use super::wire_json;
 
@@ -35,6 +35,7 @@ enum Place {
     Durable,
     DeliveryCount,
     Redelivered,
+    JmsType,
 }
 
 /// The AMQP fields that JMS has names for.
@@ -55,7 +56,7 @@ const QPID_NAMES: [(&str, Place); 6] = [
     ("durable", Place::Durable),
     ("delivery_count", Place::DeliveryCount),
     ("redelivered", Place::Redelivered),
-    ("jms_type", Place::Amqp(SUBJECT)),
+    ("jms_type", Place::JmsType),
 ];
 
 /// Positions in the header section.
@@ -257,6 +258,7 @@ impl<'a> Fields<'a> {
                     self.sections.header.field(PRIORITY).map_or(Value::Int(DEFAULT_PRIORITY), Value::from_amqp),
                 );
             }
+            Place::JmsType => return self.sections.message_annotations.get("jms-type").map(Value::from_amqp),
             Place::Durable => return Some(Value::Bool(is_durable())),
             Place::DeliveryCount => return Some(Value::Int(delivery_count().into())),
             Place::Redelivered => return Some(Value::Bool(delivery_count() > 0)),

@@ -22,7 +22,6 @@ pub const PROPERTY_NAMES: [&str; 13] = [
     "reply_to_group_id",
 ];
 pub const MESSAGE_ID: usize = 0;
-pub const SUBJECT: usize = 3;
 pub const CREATION_TIME: usize = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +65,7 @@ fn read_section<'a>(input: &mut &'a [u8]) -> Result<(Kind, Encoded<'a>), Malform
 pub struct Sections<'a> {
     pub header: Encoded<'a>,
     pub delivery_annotations: Encoded<'a>,
+    pub message_annotations: Encoded<'a>,
     pub properties: Encoded<'a>,
     pub application_properties: Encoded<'a>,
     /// The encoded header section.
@@ -92,6 +92,7 @@ impl<'a> Sections<'a> {
     pub const EMPTY: Self = Self {
         header: Encoded::NULL,
         delivery_annotations: Encoded::NULL,
+        message_annotations: Encoded::NULL,
         properties: Encoded::NULL,
         application_properties: Encoded::NULL,
         header_bytes: &[],
@@ -130,7 +131,8 @@ impl<'a> Sections<'a> {
                 Kind::DeliveryAnnotations => {
                     (sections.delivery_annotations, sections.delivery_annotations_bytes) = (value, &amqp[start..end]);
                 }
-                Kind::MessageAnnotations | Kind::Footer => {}
+                Kind::MessageAnnotations => sections.message_annotations = value,
+                Kind::Footer => {}
                 Kind::Properties => sections.properties = value,
                 Kind::ApplicationProperties if value.is_map() || value.is_null() => {
                     sections.application_properties = value;

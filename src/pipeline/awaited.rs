@@ -6,9 +6,11 @@ use std::sync::Arc;
 use crate::amqp::inbound::{Tag, Verdict};
 use crate::source::Attachment;
 
-/// For each link, its deliveries with their sequence numbers, oldest first.
 #[derive(Default)]
-pub struct Awaited(Vec<(Arc<Attachment>, VecDeque<(u64, Tag)>)>);
+pub struct Awaited(Vec<(Arc<Attachment>, Waiting)>);
+
+/// One link's deliveries with their sequence numbers, oldest first.
+type Waiting = VecDeque<(u64, Tag)>;
 
 impl Awaited {
     pub fn add(&mut self, attachment: &Arc<Attachment>, deliveries: impl Iterator<Item = (u64, Tag)>) {

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::{Admin, Caller, Params, Refusal, Reload, Server};
 use crate::fabric::group::GroupReport;
+use crate::login::RefusedPasswords;
 use crate::source;
 use crate::status::{ConnectionAction, ConnectionState, ConnectionStatus, ReceiverAction, Request};
 
@@ -23,6 +24,7 @@ pub fn routes() -> Router<Arc<Server>> {
     Router::new()
         .route("/api/receivers/{name}/{action}", post(receiver))
         .route("/api/connections/{name}/{action}", post(connection))
+        .route("/api/refusals/{username}", get(refusals))
         .route("/api/groups", get(groups))
         .route("/api/groups/{name}", delete(delete_group))
         .route("/api/reload", post(reload))
@@ -150,6 +152,10 @@ async fn ask_to_reload(server: &Server, scope: Reload) -> Result<Vec<String>, Re
     let (reply, answer) = tokio::sync::oneshot::channel();
     _ = server.reloads.send((scope, reply)).await;
     answer.await.map_err(|_| Refusal::conflict("the gateway is stopping"))?.map_err(Refusal::invalid)
+}
+
+async fn refusals(State(server): State<Arc<Server>>, _: Admin, Path(username): Path<String>) -> Json<RefusedPasswords> {
+    Json(server.logins.refused_passwords(&username).await)
 }
 
 async fn groups(State(server): State<Arc<Server>>, caller: Caller) -> Result<Json<Vec<GroupReport>>, Refusal> {

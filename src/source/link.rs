@@ -16,11 +16,16 @@ use crate::amqp::types::messaging::{DistributionMode, Target};
 use crate::amqp::types::performatives::Attach;
 use crate::amqp::{self, selector};
 use crate::config::{ExpiryPolicy, Receiver};
+use crate::message::Sections;
 use crate::status::FilterPlace;
 
 /// A server refuses an attach by answering it with no source, and detaching a moment later. By default rhea gives
 /// the same answer when it accepts, so such an answer counts only if no detach follows this soon.
 const DOUBT: Duration = Duration::from_millis(250);
+
+/// How RabbitMQ marks a stream: in its answer to an attach from version 4.1 on, and in each message.
+const STREAM_CAPABILITY: &str = "AMQP_FILTEX_PROP_V1_0";
+const STREAM_ANNOTATION: &str = "x-stream-offset";
 
 /// A connection's sessions, and its frames to send.
 pub struct Wire<'a> {
@@ -116,9 +121,14 @@ impl Link {
         self.phase = Phase::Answered { usable_at: Instant::now() + doubt };
         self.inbound.on_attach(attach);
         self.is_presettled = attach.snd_settle_mode == SenderSettleMode::Settled;
-        self.node = match answer.distribution_mode {
-            Some(DistributionMode::Copy) if broker == Broker::RabbitMq => Node::Stream,
-            Some(DistributionMode::Move) => Node::Queue,
+        let offers_stream_filters = attach
+            .offered_capabilities
+            .iter()
+            .flat_map(|offered| offered.iter())
+            .any(|capability| capability.as_str() == STREAM_CAPABILITY);
+        self.node = match (broker, &answer.distribution_mode) {
+            (Broker::RabbitMq, _) if offers_stream_filters => Node::Stream,
+            (Broker::RabbitMq, _) | (_, Some(DistributionMode::Move)) => Node::Queue,
             _ => Node::Topic,
         };
         let filter = self.terminus.filter.as_ref().map(|selector| {
@@ -128,6 +138,17 @@ impl Link {
         let made_up = answer.address.clone().filter(|_| self.terminus.dynamic);
         let topic = made_up.unwrap_or_else(|| self.terminus.topic.clone());
         self.attachment = Some(Arc::new(Attachment::new(topic, filter, self.owner, notes.clone())));
+    }
+
+    /// Takes the deliveries that have arrived, and learns from them what the attach did not say.
+    pub fn take_arrived(&mut self, broker: Broker) -> Vec<Delivery> {
+        let is_from_stream =
+            |delivery: &Delivery| Sections::of(&delivery.payload).message_annotations.get(STREAM_ANNOTATION).is_some();
+        if broker == Broker::RabbitMq && self.arrived.first().is_some_and(is_from_stream) {
+            self.node = Node::Stream;
+        }
+        let next = Vec::with_capacity(self.arrived.len());
+        std::mem::replace(&mut self.arrived, next)
     }
 
     /// Whether the server may have attached it to an older subscription of its name, and kept that one's filter.

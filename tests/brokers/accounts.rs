@@ -156,6 +156,19 @@ fn another_password_under_the_same_name_is_another_account() {
 }
 
 #[test]
+fn a_probe_does_not_add_the_refusal_that_locks() {
+    let fleet = Fleet::start(3, Options::default());
+    let mut gateway = Gateway::new(&fleet.config());
+    gateway.env = vec![("CLUSTER_PASSWORD".into(), "stale".into())];
+    gateway.run();
+    fleet.assert_held(&gateway, 2);
+    assert_eq!(gateway.cli(&["probe"]).stdout.matches("the running gateway has had this password refused").count(), 3);
+    gateway.env = vec![("CLUSTER_PASSWORD".into(), PASSWORD.into())];
+    gateway.order("probe");
+    assert_eq!(fleet.refusals(), 2);
+}
+
+#[test]
 fn a_retry_sends_the_password_that_the_file_holds_now() {
     let fleet = Fleet::start(3, Options::default());
     let with = |password: &str| {

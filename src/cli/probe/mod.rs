@@ -5,12 +5,11 @@ mod logins;
 mod report;
 mod walk;
 
-use std::path::Path;
-
 use futures_util::StreamExt;
 
-use super::{Usage, print};
+use super::{Client, Target, Usage, print};
 use crate::config::{Config, Connection};
+use crate::store::ADDRESS_FILE;
 
 /// How many hosts are tried at once.
 const AT_ONCE: usize = 64;
@@ -24,10 +23,11 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: Args, file: &Path) -> anyhow::Result<()> {
-    let config = Config::load(file)?;
+pub async fn run(args: Args, target: &Target) -> anyhow::Result<()> {
+    let config = Config::load(&target.config)?;
     let connections = chosen(&config, args.connection.as_deref())?;
-    let logins = logins::Logins::default();
+    let has_gateway = target.url.is_some() || config.data_dir.join(ADDRESS_FILE).exists();
+    let logins = logins::Logins::new(has_gateway.then(|| Client::new(target).ok()).flatten());
     let hosts = connections.iter().flat_map(|&settings| settings.endpoints.iter().map(move |host| (settings, host)));
     let walks = hosts.map(|(settings, host)| walk::walk(&config, settings, host, &logins));
     let (mut walks, mut probes) = (futures_util::stream::iter(walks).buffered(AT_ONCE), Vec::new());

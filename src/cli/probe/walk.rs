@@ -99,6 +99,13 @@ impl Walk<'_> {
                 self.probe.fail_with(Dial(Step::Login), reason, &remedy);
                 return None;
             }
+            Err(Setback::RefusedToGateway) => {
+                let reason = "not tried, since the running gateway has had this password refused";
+                let remedy = "One more refusal could lock the account. Change the password in the file, \
+                    or mend the account and run `tapline connection retry`.";
+                self.probe.fail_with(Dial(Step::Login), reason, remedy);
+                return None;
+            }
             Err(Setback::Failed(error)) => Err(error),
             Ok(dialled) => Ok(dialled),
         };

@@ -104,12 +104,12 @@ impl Subscriber {
     /// Gives the pipeline what has arrived on a link.
     pub(super) fn hand_over(&mut self, slot: Slot, shared: &Shared) {
         let Some(link) = &mut self.attaches[slot as usize].link else { return };
-        let (Some(attachment), Some(pipeline), false) = (&link.attachment, &self.pipeline, link.arrived.is_empty())
-        else {
-            return link.arrived.clear();
-        };
-        let count = link.arrived.len();
-        let deliveries = std::mem::replace(&mut link.arrived, Vec::with_capacity(count));
+        if link.arrived.is_empty() {
+            return;
+        }
+        let deliveries = link.take_arrived(self.broker);
+        let (Some(attachment), Some(pipeline)) = (&link.attachment, &self.pipeline) else { return };
+        let count = deliveries.len();
         self.allowance.spend(count as u64, deliveries.iter().map(|delivery| delivery.size).sum());
         self.status.update(|counters| counters.received(count));
         let hold = shared.budget.hold(&deliveries).owned_by(&shared.share, &shared.notes);
