@@ -1,6 +1,6 @@
-//! One account's record in the fabric's memory, and what only this gateway knows of its passwords.
+//! One account's record in the fabric's memory, and what only this gateway knows of its logins.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,18 +8,15 @@ use parking_lot::Mutex;
 use tokio::sync::{MutexGuard, Notify};
 use tokio::time::Instant;
 
-use super::hint::{Hint, hint};
-use super::record::{HEAD_START, Record, Strikes};
+use super::hint::{Hint, Mark};
+use super::password::Password;
+use super::record::{Record, Strikes};
 use crate::fabric::{Fabric, Unavailable, patiently};
 use crate::message::Id;
 use crate::secret::Secret;
 
 /// How long the copy of the record may be trusted, since other gateways write it too.
 pub const FRESH: Duration = Duration::from_millis(250);
-
-/// Each accepted login lets this many more start at once, so a fleet returns in a few waves. If a password works on
-/// one cluster only, no more than this are then refused.
-const PASSES_PER_LOGIN: usize = 2;
 
 pub struct Account {
     key: String,
@@ -29,6 +26,8 @@ pub struct Account {
     passwords: Mutex<HashMap<String, Arc<Password>>>,
     /// By connection, the strikes that its last login wiped out, in case the server takes that login back.
     pub wiped: Mutex<HashMap<String, Strikes>>,
+    /// The connections of this gateway that are not logged in.
+    progress: Mutex<HashMap<String, Progress>>,
     /// Rung when a connection that waits may be able to go on.
     pub changed: Notify,
 }
@@ -46,14 +45,11 @@ pub struct Locked<'a> {
     copy: MutexGuard<'a, Copy>,
 }
 
-pub struct Password {
-    secret: Secret,
-    /// With the salt that it was made with.
-    hint: Mutex<Option<(String, Hint)>>,
-    /// When each was issued, oldest first.
-    passes: Mutex<VecDeque<Instant>>,
-    /// By connection, when its login on a pass began, until that ends.
-    on_pass: Mutex<HashMap<String, Instant>>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    Dialling,
+    /// It has sent the password as one of the tries that may fail.
+    AwaitingAnswer,
 }
 
 impl Account {
@@ -64,6 +60,7 @@ impl Account {
             copy: Default::default(),
             passwords: Mutex::default(),
             wiped: Mutex::default(),
+            progress: Mutex::default(),
             changed: Notify::new(),
         }
     }
@@ -72,17 +69,21 @@ impl Account {
     pub fn password(&self, connection: &str, secret: &Secret) -> Arc<Password> {
         let mut passwords = self.passwords.lock();
         let mut known = passwords.get(connection).into_iter().chain(passwords.values());
-        let password = known.find(|known| known.secret == *secret).cloned().unwrap_or_else(|| {
-            let secret = secret.clone();
-            Arc::new(Password { secret, hint: Mutex::default(), passes: Mutex::default(), on_pass: Mutex::default() })
-        });
+        let password = known.find(|known| known.is(secret)).cloned().unwrap_or_else(|| Password::new(secret.clone()));
         passwords.insert(connection.into(), password.clone());
         password
     }
 
-    /// A connection that runs on another gateway may have any password.
-    pub fn may_have(&self, connection: &str, password: &Arc<Password>) -> bool {
-        self.passwords.lock().get(connection).is_none_or(|known| Arc::ptr_eq(known, password))
+    pub fn progress(&self, connection: &str) -> Option<Progress> {
+        self.progress.lock().get(connection).copied()
+    }
+
+    /// `None` once it is logged in.
+    pub fn set_progress(&self, connection: &str, progress: Option<Progress>) {
+        match progress {
+            Some(progress) => self.progress.lock().insert(connection.into(), progress),
+            None => self.progress.lock().remove(connection),
+        };
     }
 
     /// Waits for the fabric, since a login that cannot be counted must not be sent.
@@ -120,14 +121,11 @@ impl Locked<'_> {
     }
 
     pub async fn hint(&self, password: &Password) -> Hint {
-        let salt = &self.record().salt;
-        let known = password.hint.lock().clone();
-        if let Some((_, hint)) = known.filter(|(known_salt, _)| known_salt == salt) {
-            return hint;
-        }
-        let hint = hint(salt.clone(), password.secret.clone()).await;
-        *password.hint.lock() = Some((salt.clone(), hint));
-        hint
+        password.hint(&self.record().salt).await
+    }
+
+    pub fn mark(&self, password: &Password) -> Mark {
+        password.mark(&self.record().salt)
     }
 
     /// Saves a change. After `None`, lock again and think anew: another gateway wrote first, or the fabric failed.
@@ -144,35 +142,5 @@ impl Locked<'_> {
         let revision = written.ok()??;
         *self.copy = Copy { record, revision, read_at: Some(Instant::now()) };
         Some(result)
-    }
-}
-
-impl Password {
-    pub fn issue_passes(&self) {
-        let mut passes = self.passes.lock();
-        passes.retain(|issued| issued.elapsed() < HEAD_START);
-        passes.extend([Instant::now(); PASSES_PER_LOGIN]);
-    }
-
-    pub fn revoke_passes(&self) {
-        self.passes.lock().clear();
-    }
-
-    /// Only a login that was accepted after the connection began to wait shows that the password is still good.
-    pub fn take_pass(&self, connection: &str, waiting_since: Instant) -> bool {
-        let mut passes = self.passes.lock();
-        let Some(position) = passes.iter().position(|issued| *issued >= waiting_since) else { return false };
-        passes.remove(position);
-        self.on_pass.lock().insert(connection.into(), Instant::now());
-        true
-    }
-
-    pub fn end_pass(&self, connection: &str) {
-        self.on_pass.lock().remove(connection);
-    }
-
-    /// Whether a login is under way that will probably issue passes.
-    pub fn expects_passes(&self) -> bool {
-        self.on_pass.lock().values().any(|began| began.elapsed() < HEAD_START)
     }
 }

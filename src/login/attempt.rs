@@ -6,8 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 
-use super::account::{Account, FRESH, Locked, Password};
-use super::record::{Asker, LastLogin, Pending, Record, Strikes, Turn};
+use super::account::{Account, FRESH, Locked, Progress};
+use super::password::Password;
+use super::record::{Asker, LastLogin, Pending, Record, Standing, Strikes, Turn};
 use super::{Denied, account_name};
 use crate::amqp::dial::{self, DialError, Dialled, Failure, Reached};
 use crate::config::Connection;
@@ -17,10 +18,13 @@ use crate::secret::Login;
 /// On how many other connections a password is offered for a check, if they cannot be reached.
 const MOST_CHECKS: usize = 3;
 
+/// How long a host has to answer before a check goes to another.
+const CHECK_PATIENCE: Duration = Duration::from_secs(2);
+
 /// Some servers refuse a login just after their open, so others follow a login only once it has stood this long.
 const PROBATION: Duration = Duration::from_millis(50);
 
-/// How long a connection whose last login failed lets the others go first.
+/// How long a connection whose cluster is in doubt leaves the last try to the others.
 const DEFERENCE: Duration = Duration::from_millis(300);
 
 /// How long a connection waits for its answer to be saved. The saving goes on without it.
@@ -43,8 +47,8 @@ pub struct Attempt {
 enum Permit {
     /// It is pending in the record, as one of the tries that may fail.
     Try,
-    /// The password has only just worked elsewhere.
-    Pass,
+    /// The password has been proved good while this connection waited.
+    Proof,
 }
 
 enum Next<'a> {
@@ -75,7 +79,7 @@ impl Attempt {
 
     async fn asker<'a>(&self, name: &'a str, locked: &Locked<'_>) -> Asker<'a> {
         let hint = locked.hint_if_needed(&self.password).await;
-        Asker { name, hint, retry_delay: self.retry_delay, now: now() }
+        Asker { name, hint, mark: locked.mark(&self.password), retry_delay: self.retry_delay, now: now() }
     }
 
     /// The other connections of this account.
@@ -91,14 +95,11 @@ impl Attempt {
         locked.record().hold(self.asker(&self.name, &locked).await)
     }
 
-    /// Deals with a login of this connection that a stop or a reload cut short. It may have been refused, unless it
-    /// went where logins work.
+    /// Counts a login of this connection that a crash or a stop cut short, since it may have been refused.
     pub async fn count_abandoned(&self) {
         let locked = self.account.lock().await;
-        if !locked.record().pending.contains_key(&self.name) {
-            return;
-        }
-        if locked.record().is_accepted(&self.name) {
+        let Some(pending) = locked.record().pending.get(&self.name) else { return };
+        if pending.mark != locked.mark(&self.password) {
             locked.save(|record| record.pending.remove(&self.name)).await;
             return;
         }
@@ -146,47 +147,65 @@ impl Attempt {
         if record.hold(asker).is_some() {
             return Err(Denied::Held);
         }
-        if self.password.take_pass(&self.name, since) {
-            return Ok(Next::Send(Permit::Pass));
+        if self.password.is_proved_since(since) {
+            return Ok(Next::Send(Permit::Proof));
         }
-        let turn = record.turn(asker, |other| self.account.may_have(other, &self.password));
-        if turn == Turn::Wait || self.password.expects_passes() {
-            return Ok(Next::Wait);
-        }
-        if turn != Turn::Go {
-            let has_password = |other: &Connection| other.read_login().ok().flatten().as_ref() == Some(&self.login);
-            let mut working = self.siblings().filter(|other| record.is_accepted(&other.name) && has_password(other));
-            let untried = working.find(|other| !unreachable.contains(&&other.name));
-            match untried.filter(|_| unreachable.len() < MOST_CHECKS) {
-                Some(other) => return Ok(Next::CheckOn(other)),
-                None if turn == Turn::GoOnlyIfAlone && !unreachable.is_empty() => {
-                    let reason =
-                        "its refused login waits, since the account's last try is kept for the other connections";
-                    return Err(Denied::Failed(reason.into()));
-                }
-                None if since.elapsed() < DEFERENCE && self.siblings().next().is_some() => return Ok(Next::Wait),
-                None => {}
+        let standing = match record.turn(asker) {
+            Turn::Wait => return Ok(Next::Wait),
+            Turn::Go => return Ok(self.try_if_reserved(locked).await),
+            Turn::Last(standing) => standing,
+        };
+        // Those whose answer would tell something new of this password.
+        let others = self.siblings().filter(|other| {
+            let is_known = record.has_refused(asker, &other.name)
+                || record.is_exception(asker, &other.name)
+                || self.password.was_accepted_since(since, &other.name);
+            !is_known && other.read_login().ok().flatten().as_ref() == Some(&self.login)
+        });
+        let others: Vec<_> = others.collect();
+        // A cluster that has lost its connection too is no better than this one, unless this one is in doubt.
+        let is_better = |other: &&Connection| {
+            record.is_accepted(&other.name)
+                && !unreachable.contains(&&other.name)
+                && (standing != Standing::Working || self.account.progress(&other.name).is_none())
+        };
+        let best =
+            others.iter().copied().filter(is_better).min_by_key(|other| self.account.progress(&other.name).is_some());
+        match (best.filter(|_| unreachable.len() < MOST_CHECKS), standing) {
+            (Some(other), _) => Ok(Next::CheckOn(other)),
+            (None, Standing::Refusing) if !others.is_empty() => {
+                let reason = "its refused login waits, since the account's last try is kept for the other connections";
+                Err(Denied::Failed(reason.into()))
             }
+            (None, Standing::Doubtful) if !others.is_empty() && since.elapsed() < DEFERENCE => Ok(Next::Wait),
+            (None, _) => Ok(self.try_if_reserved(locked).await),
         }
-        Ok(if self.reserve(locked).await { Next::Send(Permit::Try) } else { Next::Wait })
+    }
+
+    async fn try_if_reserved(&self, locked: Locked<'_>) -> Next<'_> {
+        if self.reserve(locked).await { Next::Send(Permit::Try) } else { Next::Wait }
     }
 
     async fn reserve(&self, locked: Locked<'_>) -> bool {
         let since = now();
         let until = since.checked_add(self.connect_timeout + SAVE_PATIENCE).unwrap_or(Timestamp::MAX);
-        locked.save(|record| record.pending.insert(self.name.clone(), Pending { since, until })).await.is_some()
+        let pending = Pending { mark: locked.mark(&self.password), since, until };
+        self.account.set_progress(&self.name, Some(Progress::AwaitingAnswer));
+        let is_saved = locked.save(|record| record.pending.insert(self.name.clone(), pending)).await.is_some();
+        if !is_saved {
+            self.account.set_progress(&self.name, Some(Progress::Dialling));
+        }
+        is_saved
     }
 
-    /// Logs in where the password has worked, which earns passes if it still does. Returns `false` if that connection
-    /// is of no use for it.
+    /// Logs in where the password has worked. Returns `false` if that connection is of no use for it.
     async fn check_on(&self, other: &Connection) -> bool {
         let visitor = other.as_visitor();
         for endpoint in &visitor.endpoints {
-            let Ok(reached) = dial::reach(&visitor, endpoint).await else { continue };
+            let Ok(Ok(reached)) = timeout(CHECK_PATIENCE, dial::reach(&visitor, endpoint)).await else { continue };
             let locked = self.account.lock().await;
             let asker = self.asker(&self.name, &locked).await;
-            let turn = locked.record().turn(asker, |other| self.account.may_have(other, &self.password));
-            let is_free = locked.record().hold(asker).is_none() && turn != Turn::Wait;
+            let is_free = locked.record().hold(asker).is_none() && locked.record().turn(asker) != Turn::Wait;
             if !is_free || !self.reserve(locked).await {
                 return true;
             }
@@ -224,7 +243,8 @@ impl Attempt {
 
     async fn save(&self, name: &str, permit: Permit, answer: Answer) {
         while self.try_to_save(name, permit, &answer).await.is_none() {}
-        self.password.end_pass(&self.name);
+        let is_logged_in = name == self.name && matches!(answer, Answer::Accepted);
+        self.account.set_progress(&self.name, (!is_logged_in).then_some(Progress::Dialling));
         self.account.changed.notify_waiters();
         if matches!(answer, Answer::Struck(_)) {
             _ = timeout(SAVE_PATIENCE, self.account.sync()).await;
@@ -236,23 +256,26 @@ impl Attempt {
         match answer {
             Answer::Accepted => {
                 let asker = self.asker(name, &locked).await;
+                self.password.note_accepted(name);
                 let accept = |record: &mut Record| {
                     record.pending.remove(&self.name);
+                    if let Some(proved_at) = self.password.proved_at() {
+                        record.excuse_pending(asker.mark, proved_at);
+                    }
                     record.accept(asker)
                 };
                 let wiped = locked.save(accept).await?;
                 self.account.wiped.lock().insert(name.into(), wiped.unwrap_or_default());
-                self.password.issue_passes();
             }
             Answer::Struck(strikes) => {
-                // That a cluster lacks the account says nothing against the password.
-                if locked.record().is_accepted(name) || permit == Permit::Try {
-                    self.password.revoke_passes();
+                // Only where logins have worked does a refusal show that the password has changed.
+                if locked.record().is_accepted(name) {
+                    self.password.note_refused();
                 }
                 let hint = locked.hint(&self.password).await;
                 let strike = |record: &mut Record| {
                     record.pending.remove(&self.name);
-                    record.strike(name, hint, strikes, permit == Permit::Pass);
+                    record.strike(name, hint, strikes, permit == Permit::Proof);
                 };
                 locked.save(strike).await?;
             }

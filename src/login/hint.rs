@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::record::Strikes;
+use crate::message::Id;
 use crate::secret::{Login, Secret};
 
 const HASH_ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).unwrap();
@@ -21,6 +22,13 @@ pub async fn hint(salt: String, password: Secret) -> Hint {
         hint
     };
     tokio::task::spawn_blocking(derive).await.unwrap_or_default()
+}
+
+/// All that is stored of a password while its login is under way: enough to tell most passwords apart, and no more.
+pub type Mark = u8;
+
+pub fn mark(salt: &str, password: &Secret) -> Mark {
+    Id::of(salt.as_bytes()).child(password.expose().as_bytes()).0 as Mark
 }
 
 /// The passwords of one account that have been refused, for `probe`, which runs apart from the gateway.

@@ -2,11 +2,13 @@
 //!
 //! A fleet often shares one directory account, which locks at the third refusal in a row wherever those happen. So
 //! refusals are counted by account, in the fabric's memory, and no more logins are under way than may still fail.
+//! Once two clusters have taken the password, all that were waiting log in at once.
 //! `record` has the rule, and `attempt` takes one login through it.
 
 mod account;
 mod attempt;
 mod hint;
+mod password;
 mod record;
 
 use std::collections::HashMap;
@@ -19,7 +21,7 @@ use crate::amqp::dial::{self, Dialled};
 use crate::config::{Connection, Endpoint};
 use crate::fabric::Fabric;
 use crate::message::now;
-use account::Account;
+use account::{Account, Progress};
 use attempt::Attempt;
 pub use hint::{FormerRefusal, RefusedPasswords};
 use record::Strikes;
@@ -69,6 +71,7 @@ impl Gate {
     pub async fn wait_until_allowed(&self, settings: &Connection, report: impl Fn(String)) -> Result<(), String> {
         while let Some(attempt) = self.attempt(settings)? {
             let changed = attempt.account.changed.notified();
+            attempt.account.set_progress(&settings.name, Some(Progress::Dialling));
             attempt.count_abandoned().await;
             let Some(reason) = attempt.hold().await else { break };
             report(reason);
@@ -83,6 +86,24 @@ impl Gate {
         match self.attempt(settings).map_err(Denied::Failed)? {
             Some(attempt) => attempt.log_in(reached).await,
             None => reached.log_in(None).await.map_err(|error| Denied::Failed(error.to_string())),
+        }
+    }
+
+    /// Whether the connection has sent a password whose answer must be counted.
+    pub fn awaits_answer(&self, settings: &Connection) -> bool {
+        let progress = account_name(settings).and_then(|name| self.account(name).progress(&settings.name));
+        progress == Some(Progress::AwaitingAnswer)
+    }
+
+    /// Returns once it no longer does.
+    pub async fn answered(&self, settings: &Connection) {
+        let Some(account) = account_name(settings).map(|name| self.account(name)) else { return };
+        loop {
+            let changed = account.changed.notified();
+            if !self.awaits_answer(settings) {
+                return;
+            }
+            changed.await;
         }
     }
 

@@ -6,13 +6,13 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::hint::{Hint, RefusedPasswords};
+use super::hint::{Hint, Mark, RefusedPasswords};
 
 /// Hardened clusters lock an account at the third refusal in a row.
 const MOST_STRIKES: u32 = 2;
 
 /// A login that has had no answer for this long no longer keeps a second from starting.
-pub const HEAD_START: Duration = Duration::from_secs(1);
+const HEAD_START: Duration = Duration::from_millis(250);
 
 /// How long a refused password is remembered once no connection has it.
 const MEMORY: SignedDuration = SignedDuration::from_hours(24);
@@ -31,6 +31,7 @@ pub struct Record {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Pending {
+    pub mark: Mark,
     pub since: Timestamp,
     pub until: Timestamp,
 }
@@ -48,6 +49,8 @@ struct RefusedPassword {
     hint: Hint,
     /// In a row, on any connection.
     in_all: Strikes,
+    /// The one connection that has taken it since. That does not end the row, since its account may be a local one.
+    exception: Option<String>,
     /// In a row on each connection, since a cluster may have an account of its own by that name.
     by_connection: BTreeMap<String, Strikes>,
     /// The connections that an operator has allowed one more try.
@@ -71,6 +74,7 @@ pub struct Asker<'a> {
     pub name: &'a str,
     /// Of its password. `None` will do while no password has been refused.
     pub hint: Option<Hint>,
+    pub mark: Mark,
     pub retry_delay: Duration,
     pub now: Timestamp,
 }
@@ -81,11 +85,18 @@ pub enum Turn {
     /// Let the pending logins end first.
     Wait,
     Go,
-    /// It may go, but its cluster may lack the account or hang, and the others would pay for that. Better have the
-    /// password checked where it has worked.
-    GoIfNoCheck,
-    /// The same, and it would use up the last try after a refusal of its own.
-    GoOnlyIfAlone,
+    /// It would use the account's last try, so all would pay if its cluster lacks the account or hangs. Better have
+    /// the password checked where it has worked.
+    Last(Standing),
+}
+
+/// What is known of a connection's own cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Working,
+    Doubtful,
+    /// It has refused this password.
+    Refusing,
 }
 
 impl Strikes {
@@ -154,6 +165,7 @@ impl Record {
         let refused = self.refused(asker.hint).filter(|refused| !refused.forgiven.contains(asker.name))?;
         let own = refused.by_connection.get(asker.name);
         if refused.in_all.count() >= MOST_STRIKES
+            && refused.exception.as_deref() != Some(asker.name)
             && let Some(reason) = refused.in_all.hold(asker)
         {
             let preface =
@@ -163,29 +175,40 @@ impl Record {
         own.filter(|own| own.refusals > 0 || own.count() >= MOST_STRIKES)?.hold(asker)
     }
 
-    /// `has_same_password` says so of another connection.
-    pub fn turn(&self, asker: Asker, has_same_password: impl Fn(&str) -> bool) -> Turn {
+    pub fn turn(&self, asker: Asker) -> Turn {
         let refused = self.refused(asker.hint);
         let strikes = refused.map_or(0, |refused| refused.in_all.count());
         let tries_left = MOST_STRIKES.saturating_sub(strikes).max(1) as usize;
         let rivals = self
             .pending
             .iter()
-            .filter(|(name, pending)| *name != asker.name && pending.until > asker.now && has_same_password(name));
+            .filter(|(name, pending)| *name != asker.name && pending.until > asker.now && pending.mark == asker.mark);
         let ages: Vec<_> = rivals.map(|(_, pending)| asker.now.duration_since(pending.since)).collect();
         if ages.len() >= tries_left || ages.iter().any(|age| age.unsigned_abs() < HEAD_START) {
             return Turn::Wait;
         }
-        let is_last_try = ages.len() + 1 == tries_left;
-        let own = refused.and_then(|refused| refused.by_connection.get(asker.name));
-        let was_refused = own.is_some_and(|own| own.refusals > 0);
-        let is_forgiven = refused.is_some_and(|refused| refused.forgiven.contains(asker.name));
-        match self.last.get(asker.name) {
-            Some(LastLogin::Accepted) => Turn::Go,
-            None if !is_last_try => Turn::Go,
-            _ if is_last_try && was_refused && !is_forgiven => Turn::GoOnlyIfAlone,
-            _ => Turn::GoIfNoCheck,
+        if ages.len() + 1 < tries_left || self.is_exception(asker, asker.name) {
+            return Turn::Go;
         }
+        let is_forgiven = refused.is_some_and(|refused| refused.forgiven.contains(asker.name));
+        Turn::Last(if self.is_accepted(asker.name) {
+            Standing::Working
+        } else if self.has_refused(asker, asker.name) && !is_forgiven {
+            Standing::Refusing
+        } else {
+            Standing::Doubtful
+        })
+    }
+
+    /// Whether the connection `name` has refused the asker's password, and not taken it since.
+    pub fn has_refused(&self, asker: Asker, name: &str) -> bool {
+        let strikes = self.refused(asker.hint).and_then(|refused| refused.by_connection.get(name));
+        strikes.is_some_and(|strikes| strikes.refusals > 0)
+    }
+
+    /// Whether the connection `name` alone has taken the asker's password since it was refused.
+    pub fn is_exception(&self, asker: Asker, name: &str) -> bool {
+        self.refused(asker.hint).is_some_and(|refused| refused.exception.as_deref() == Some(name))
     }
 
     /// Returns the connection's strikes that this wipes out.
@@ -194,11 +217,17 @@ impl Record {
         let mut wiped = None;
         for refused in &mut self.refused {
             let own = refused.by_connection.remove(asker.name);
-            refused.forgiven.remove(asker.name);
-            if Some(refused.hint) == asker.hint {
-                refused.in_all = Strikes::default();
-                wiped = own;
+            let was_forgiven = refused.forgiven.remove(asker.name);
+            if Some(refused.hint) != asker.hint {
+                continue;
             }
+            let is_second = refused.exception.take().is_some_and(|first| first != asker.name);
+            if is_second || was_forgiven || own.is_some() || refused.in_all.refusals == 0 {
+                refused.in_all = Strikes::default();
+            } else {
+                refused.exception = Some(asker.name.into());
+            }
+            wiped = own;
         }
         self.refused.retain(|refused| {
             !refused.by_connection.is_empty() || asker.now.duration_since(refused.in_all.at) < MEMORY
@@ -206,10 +235,13 @@ impl Record {
         wiped
     }
 
-    /// Counts a failed login. `is_password_good` says that the password had only just worked elsewhere.
-    pub fn strike(&mut self, name: &str, hint: Hint, strikes: &Strikes, is_password_good: bool) {
-        // Such a cluster lacks the account, and any number of them must not use up the last try.
-        let lacks_account = is_password_good && !self.is_accepted(name);
+    /// Stops counting the pending logins that began before their password was proved good.
+    pub fn excuse_pending(&mut self, mark: Mark, proved_at: Timestamp) {
+        self.pending.retain(|_, pending| pending.mark != mark || pending.since > proved_at);
+    }
+
+    /// Counts a failed login. `was_proved` says that the password had only just worked elsewhere.
+    pub fn strike(&mut self, name: &str, hint: Hint, strikes: &Strikes, was_proved: bool) {
         self.last.insert(name.into(), LastLogin::Failed);
         let position = self.refused.iter().position(|refused| refused.hint == hint).unwrap_or_else(|| {
             self.refused.push(RefusedPassword { hint, ..RefusedPassword::default() });
@@ -218,7 +250,9 @@ impl Record {
         let refused = &mut self.refused[position];
         refused.by_connection.entry(name.into()).or_default().add(strikes);
         refused.forgiven.remove(name);
-        if !lacks_account || refused.in_all.count() == 0 {
+        refused.exception.take_if(|exception| exception == name);
+        // Such a cluster lacks the account, and any number of them must not use up the last try.
+        if !was_proved || refused.in_all.count() == 0 {
             refused.in_all.add(strikes);
         }
         if refused.in_all.count() >= MOST_STRIKES {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::identity::LARGEST_OVERLAP;
 use super::route::Routed;
+use super::twins::LARGEST_OVERLAP;
 use crate::amqp::inbound::{Tag, Verdict};
 use crate::fabric::{Batch, Context, FormerIds, Letter, Outcome, Publisher};
 use crate::filter;

@@ -7,6 +7,7 @@ mod awaited;
 mod identity;
 mod load;
 mod route;
+mod twins;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -79,7 +80,8 @@ impl Pipeline {
             hold = self.best_effort_budget.hold(&deliveries);
         }
         self.router.set_source(&attachment.topic, attachment.filter.as_ref());
-        self.router.identities.set_overlap(overlap);
+        load.has_overlap |= overlap.is_some();
+        self.router.twins.set_overlap(overlap);
         let now = crate::message::now();
         let mut is_server_filtering = true;
         for delivery in deliveries {
@@ -94,7 +96,6 @@ impl Pipeline {
             self.status.set_filter_place(Some(FilterPlace::Gateway));
         }
         load.former_ids.extend(self.router.identities.take_former_ids());
-        load.has_overlap |= overlap.is_some();
         load.holds.push(hold);
     }
 

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 
 use super::identity::Identities;
+use super::twins::Twins;
 use crate::amqp::inbound::Delivery;
 use crate::config::{Connection, Receiver, Size};
 use crate::fabric::Letter;
@@ -29,6 +30,7 @@ pub struct Router {
     settings: Receiver,
     origin: Arc<Origin>,
     pub identities: Identities,
+    pub twins: Twins,
     fabric_identity: String,
     /// The receiver's `filter` where the server leaves it to us, then its `where`.
     filters: [Option<(Filter, NameWatch)>; 2],
@@ -50,6 +52,7 @@ impl Router {
         Self {
             settings: settings.clone(),
             identities: Identities::new(&origin, super::window(settings)),
+            twins: Twins::default(),
             origin: origin.into(),
             fabric_identity,
             filters: [None, watched(settings.condition.as_ref())],
@@ -89,15 +92,18 @@ impl Router {
                 return self.dead(format!("the message cannot be decoded: {malformed}"), &message.amqp, size);
             }
         };
-        message.id = match sections.relayed() {
+        let known_id = match sections.relayed() {
             Some(_) if sections.has_visited(&self.fabric_identity) => return Routed::Returned,
             Some((id, topic)) => {
                 (message.topic, message.dropped_before) = (topic.into(), sections.relayed_loss());
-                self.identities.of_relayed(id)
+                Some(self.identities.of_relayed(id))
             }
-            None => self.identities.of(&sections, &self.source_topic),
+            None => self.identities.of(&sections),
         };
+        message.id = known_id.unwrap_or_else(Id::unique);
+        let values = (known_id.is_none() && self.twins.is_watching()).then(|| Id(sections.fingerprint()));
         let fields = Fields::new(&message, sections);
+        let id = values.map_or(message.id, |values| self.twins.pair(message.id, values, &self.source_topic, &fields));
         if self.echoed_filter.as_ref().is_some_and(|filter| filter.is_plainly_false(&fields)) {
             return Routed::LetThrough;
         }
@@ -109,7 +115,7 @@ impl Router {
         if topic::is_reserved(&topic) {
             return self.dead(format!("its topic would be {topic}, which is the gateway's own"), &message.amqp, size);
         }
-        Routed::Publish(Message { topic, amqp: wrapped.unwrap_or(message.amqp), ..message })
+        Routed::Publish(Message { id, topic, amqp: wrapped.unwrap_or(message.amqp), ..message })
     }
 
     fn judge(&mut self, fields: &Fields) -> Verdict {

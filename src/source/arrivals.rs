@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use tokio::sync::mpsc;
 
 use super::sessions::Owner;
+use super::stage::Side;
 use crate::amqp::inbound::{Delivery, Tag, Verdict};
 use crate::filter::Filter;
 use crate::status::FilterPlace;
@@ -23,12 +24,12 @@ pub struct Arrivals {
 }
 
 /// Marks deliveries that may also come from a second subscription, while one replaces the other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Overlap {
-    /// The same for both subscriptions, after a restart too.
+    /// The same for both subscriptions.
     pub handover: u64,
-    /// Which of the two: 0 or 1.
-    pub side: usize,
+    pub side: Side,
+    /// For the old subscription, the link to the new one.
+    pub successor: Option<Arc<Attachment>>,
 }
 
 /// One attach of a link.

@@ -27,6 +27,7 @@ use crate::store::Memory;
 pub use arrivals::{Arrivals, Attachment, Budget, Hold, Overlap};
 use record::Recorder;
 pub use record::{PREFIX as RECORD_PREFIX, Record};
+pub use stage::Side;
 
 /// Starts a receiver's pipeline, which runs until the returned sender is dropped and its work is done.
 pub type StartPipeline = Box<dyn Fn(&Receiver, Arc<ReceiverStatus>) -> mpsc::UnboundedSender<Arrivals> + Send + Sync>;

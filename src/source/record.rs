@@ -24,6 +24,8 @@ type ByReceiver<T> = BTreeMap<String, BTreeMap<String, T>>;
 pub struct Record {
     /// Its hosts, by which it is known again under another name.
     pub hosts: Vec<String>,
+    /// The host that it was last connected to.
+    pub last_host: Option<String>,
     /// The durable subscriptions that exist on the server.
     stages: ByReceiver<Stage>,
     pub paused: BTreeSet<String>,
@@ -38,6 +40,7 @@ pub struct Record {
 #[serde(default)]
 struct Stored {
     hosts: Vec<String>,
+    last_host: Option<String>,
     stages: ByReceiver<Stage>,
     subscriptions: ByReceiver<Terminus>,
     paused: BTreeSet<String>,
@@ -46,8 +49,8 @@ struct Stored {
 }
 
 impl From<Stored> for Record {
-    fn from(Stored { hosts, stages, subscriptions, paused, closed, refusal }: Stored) -> Self {
-        let mut record = Self { hosts, stages, paused, closed, refusal };
+    fn from(Stored { hosts, last_host, stages, subscriptions, paused, closed, refusal }: Stored) -> Self {
+        let mut record = Self { hosts, last_host, stages, paused, closed, refusal };
         for (client_id, receivers) in subscriptions {
             for (name, terminus) in receivers {
                 record.set_stage(&client_id, &name, &Stage::unchecked(terminus));

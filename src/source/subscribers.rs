@@ -172,8 +172,13 @@ impl Subscribers {
         self.all().for_each(|subscriber| subscriber.restart_deadlines(now));
     }
 
-    pub fn on_connect(&mut self, peer: &Open) {
+    pub fn on_connect(&mut self, peer: &Open, host: String, shared: &Shared) {
         self.sessions = Sessions::new(peer);
+        let has_moved = shared.recorder.get().last_host.as_ref().is_some_and(|last| *last != host);
+        if has_moved {
+            self.all().for_each(|subscriber| subscriber.on_other_host(shared));
+        }
+        shared.recorder.change(|record| record.last_host = Some(host));
     }
 
     pub fn on_disconnect(&mut self, shared: &Shared) {

@@ -49,6 +49,13 @@ pub struct Terminus {
 impl Slot {
     pub const BOTH: [Self; 2] = [Self::Main, Self::Spare];
 
+    pub fn other(self) -> Self {
+        match self {
+            Self::Main => Self::Spare,
+            Self::Spare => Self::Main,
+        }
+    }
+
     /// No receiver in a file can have a spare's name. It follows from the topic and the filter, so that a spare which
     /// was left on the server can never stand in with the wrong ones.
     pub fn link_name(self, receiver: &str, terminus: &Terminus) -> String {

@@ -20,6 +20,9 @@ use crate::config::Receiver;
 use crate::status::{Command, ConnectionAction, ConnectionState, Request};
 use crate::tls;
 
+/// How long a stop waits for the answer to a password.
+const LOGIN_GRACE: Duration = Duration::from_secs(3);
+
 /// What takes the supervisor off its course.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Interrupt {
@@ -59,7 +62,7 @@ impl Supervisor<'_> {
         let mut first_host = 0;
         let mut reconnects = 0;
         loop {
-            let (reason, event) = match self.attend(dialler::dial(shared, first_host)).await {
+            let (reason, event) = match self.dial(first_host).await {
                 Err(interrupt) => return interrupt,
                 Ok(Err(reason)) => (reason, "error"),
                 Ok(Ok((host, dialled))) => {
@@ -94,6 +97,25 @@ impl Supervisor<'_> {
             if let Err(interrupt) = self.attend(sleep(backoff.fail())).await {
                 return interrupt;
             }
+        }
+    }
+
+    /// A login that is dropped before its answer counts against the account, so an interrupt waits for that.
+    async fn dial(&mut self, first_host: usize) -> Result<Result<(usize, Dialled), String>, Interrupt> {
+        let Shared { settings, logins, .. } = self.shared;
+        let mut dial = std::pin::pin!(dialler::dial(self.shared, first_host));
+        loop {
+            let interrupt = match self.attend(&mut dial).await {
+                Err(Interrupt::Operator(ConnectionAction::Retry)) if logins.awaits_answer(settings) => continue,
+                Err(interrupt) => interrupt,
+                result => return result,
+            };
+            tokio::select! {
+                biased;
+                () = logins.answered(settings) => {}
+                _ = tokio::time::timeout(LOGIN_GRACE, dial) => {}
+            }
+            return Err(interrupt);
         }
     }
 
@@ -136,7 +158,8 @@ impl Supervisor<'_> {
 
     /// Runs the links until the connection breaks, or until it has been closed in good order.
     async fn serve(&mut self, Dialled { mut transport, peer, .. }: Dialled, host: usize) -> Result<Interrupt, Broken> {
-        self.subscribers.on_connect(&peer);
+        let endpoint = self.shared.settings.endpoints[host].to_string();
+        self.subscribers.on_connect(&peer, endpoint, self.shared);
         let mut leaving = None;
         let result = self.exchange(&mut transport, host, &mut leaving).await;
         let error = match &result {

@@ -140,6 +140,61 @@ fn clusters_that_are_added_without_the_account_do_not_use_up_its_tries() {
 }
 
 #[test]
+fn a_cluster_with_a_local_account_does_not_vouch_for_a_stale_password() {
+    in_parallel([0, 4, 7], |local| {
+        let fleet = Fleet::start(8, Options::default());
+        fleet.set_password("changed");
+        fleet.0[local].state().password = PASSWORD.into();
+        let gateway = Gateway::start(&fleet.config());
+        until("the others to be held", || count(&gateway, "login_refused") >= 7);
+        pause(1500);
+        assert_eq!(fleet.refusals(), 2);
+    });
+}
+
+#[test]
+fn clusters_that_lose_the_account_while_the_rest_are_up_do_not_use_up_its_tries() {
+    let fleet = Fleet::start(6, Options::default());
+    let gateway = Gateway::start(&fleet.config());
+    gateway.ready();
+    for cluster in &fleet.0[..2] {
+        cluster.state().password = "its own".into();
+        cluster.cut();
+    }
+    until("a refusal from each", || count(&gateway, "login_refused") == 2);
+    fleet.cut();
+    until("a return", || fleet.0[2..].iter().all(|cluster| cluster.state().attaches.len() == 2));
+}
+
+#[test]
+fn a_login_that_is_cut_short_counts_against_its_own_password_only() {
+    let fleet = Fleet::start(6, sasl(2500));
+    let mut gateway = Gateway::start(&fleet.config());
+    gateway.ready();
+    let connections = || fleet.0.iter().map(|cluster| cluster.state().connections).sum::<u64>();
+    let before = connections();
+    fleet.set_password("changed");
+    fleet.cut();
+    until("the next tries", || connections() >= before + 6);
+    pause(700);
+    gateway.kill();
+    gateway.run();
+    until("all to be held", || count(&gateway, "login_refused") == 6);
+    pause(3000);
+    assert!(fleet.refusals() <= 2);
+
+    gateway.kill();
+    gateway.env = vec![("CLUSTER_PASSWORD".into(), "changed".into())];
+    gateway.run();
+    pause(700);
+    gateway.kill();
+    fleet.set_password("changed again");
+    gateway.env = vec![("CLUSTER_PASSWORD".into(), "changed again".into())];
+    gateway.run();
+    gateway.ready();
+}
+
+#[test]
 fn another_password_under_the_same_name_is_another_account() {
     let fleet = Fleet::start(4, Options::default());
     let local = Cluster::start(Options::default());

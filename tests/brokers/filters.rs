@@ -14,6 +14,9 @@ fn a_filter_that_is_echoed_and_ignored_is_applied_here_and_reported() {
     cluster.emit(0..8);
     assert_holds(&cluster, &gateway, [3, 7]);
     assert!(gateway.receiver("ems")["filter_runs_on"] == "gateway" && gateway.receiver("ems")["filtered"] == 6);
+    cluster.cut();
+    until("a return", || cluster.state().attaches.len() == 2 && gateway.receiver("ems")["state"] == "attached");
+    assert_eq!(gateway.receiver("ems")["filter_runs_on"], "gateway");
     assert_eq!(gateway.log().matches("did not apply the filter").count(), 1);
 }
 

@@ -101,6 +101,9 @@ fn a_server_that_settles_all_the_same_shows_in_status_and_health() {
     assert!(gateway.order("status").contains("already settled"));
     until("the other's events", || gateway.receiver("quick")["received"] == 3);
     assert!(gateway.receiver("quick")["trouble"].is_null());
+    cluster.cut();
+    until("a return", || cluster.state().attaches.len() == 4 && gateway.is_ready());
+    assert!(gateway.order("status").contains("already settled"));
 }
 
 #[test]

@@ -67,14 +67,71 @@ fn under_load_on_each_broker_with_and_without_message_ids() {
 }
 
 #[test]
-fn events_that_are_all_alike_keep_their_number() {
-    let (cluster, gateway) = wired_to(jms(), BRISK, ERRORS);
-    reload(&gateway, &cluster.config(BRISK, ALERTS));
-    until("the second subscription", || cluster.state().subscriptions.len() == 2);
-    cluster.publish("ontap.ems", vec![without_id(0); 5]);
+fn of_events_that_are_all_alike_none_is_taken_for_another() {
+    in_parallel([qpidd(), busy_broker_j()], |options| {
+        let (cluster, mut gateway) = wired_to(options, BRISK, ERRORS);
+        gateway.stop();
+        cluster.publish("ontap.ems", vec![without_id(0); 2000]);
+        gateway.configure(&cluster.config(BRISK, ALERTS));
+        gateway.run();
+        let count = 2000 + publish_through_change(&cluster, |_| without_id(0));
+        gateway.until_state("ems", "attached");
+        pause(600);
+        cluster.drained();
+        let stored = gateway.replay("ontap.>").len() as u64;
+        assert_eq!(stored, gateway.receiver("ems")["received"]);
+        assert!(stored >= count);
+    });
+}
+
+#[test]
+fn a_repeat_of_an_event_in_the_backlog_is_stored_too() {
+    let (cluster, mut gateway) = wired_to(jms(), BRISK, ERRORS);
+    gateway.stop();
+    cluster.publish("ontap.ems", [without_id(0)]);
+    cluster.state().at_detach = vec![without_id(0)];
+    gateway.configure(&cluster.config(BRISK, ALERTS));
+    gateway.run();
     until("the change to end", || has_only(&cluster, "alert"));
-    cluster.drained();
-    assert_eq!(gateway.replay("ontap.>").len(), 5);
+    assert_eq!(events::indexes(&gateway.replay("ontap.>")), [0, 0]);
+}
+
+#[test]
+fn a_host_that_missed_a_change_gets_the_new_filter_when_it_is_next_used() {
+    let hosts = [Cluster::start(qpidd()), Cluster::start(qpidd())];
+    let urls = format!(
+        "host = ['127.0.0.1:{}', '127.0.0.1:{}']\nsecure = false\nconnect_timeout = '1s'\n{BRISK}",
+        hosts[0].port, hosts[1].port
+    );
+    let gateway = Gateway::start(&cluster::config(&urls, ERRORS));
+    let move_to = |host: usize, filter: &str| {
+        hosts[host].state().silence = None;
+        hosts[1 - host].state().silence = Some(Silence::Upgrade);
+        let attaches = hosts[host].state().attaches.len();
+        hosts[1 - host].cut();
+        until("the move", || hosts[host].state().attaches.len() > attaches + 2 && has_only(&hosts[host], filter));
+        gateway.until_state("ems", "attached");
+    };
+    gateway.ready();
+    move_to(1, "error");
+    reload(&gateway, &cluster::config(&urls, ALERTS));
+    assert_changed(&hosts[1], &gateway, 0);
+    move_to(0, "alert");
+}
+
+#[test]
+fn a_subscription_that_cannot_be_made_anew_to_be_sure_of_it_serves_as_it_is() {
+    in_parallel([("", Some(1)), ("credit = 'manual'", None)], |(receiver, most_subscriptions)| {
+        let cluster = Cluster::start(qpidd());
+        cluster.state().most_subscriptions = most_subscriptions;
+        let gateway = Gateway::start(&cluster.config(BRISK, receiver));
+        gateway.until_state("ems", "attached");
+        assert!(gateway.is_ready() && gateway.order("status").contains("may hold an older filter"));
+        cluster.emit(0..3);
+        gateway.cli(&["receiver", "credit", "ems", "5"]);
+        assert_holds(&cluster, &gateway, 0..3);
+        assert_eq!(cluster.state().subscriptions.len(), 1);
+    });
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn what_comes_while_a_drain_waits_for_the_fabric_is_drained_too() {
     cluster.emit(0..5);
     gateway.configure(&cluster.config("", "filter = 'index < 0'"));
     gateway.cli(&["reload"]).ok();
-    until("a drain", || gateway.receiver("ems")["state"] == "draining" && gateway.receiver("ems")["credit"] == 0);
+    gateway.until_state("ems", "draining");
     cluster.emit(5..10);
     drop(stall);
     assert_holds(&cluster, &gateway, 0..10);

@@ -20,7 +20,7 @@ let largestMessage = 0;
 class MeasuredSocket extends WebSocket {
   constructor(...settings) {
     super(...settings);
-    this.on('message', (data) => (largestMessage = Math.max(largestMessage, data.length)));
+    this.on('message', (data) => (largestMessage = Math.max(largestMessage, data.byteLength)));
   }
 }
 

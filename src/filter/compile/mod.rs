@@ -152,7 +152,9 @@ impl<'t> Compiler<'t> {
         let token = self.first(expr);
         match self.term(expr)? {
             Term::Literal(member @ (Value::Text(_) | Value::Int(_) | Value::Float(_))) => Ok(member),
-            _ => Err(not_a_string(token)),
+            _ if matches!(token.kind, Kind::Name(_)) => Err(not_a_string(token)),
+            _ => Err(token
+                .fault("a string or a number belongs here", "write each one out, as in IN ('a', 'b') or IN (1, 2)")),
         }
     }
 

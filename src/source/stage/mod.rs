@@ -95,6 +95,16 @@ pub enum Emptying {
     },
 }
 
+/// Where an event in a handover comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// The old subscription, which may have had it before the new one was made.
+    Backlog,
+    /// The old subscription, since it was first emptied. So the new one was collecting too.
+    Old,
+    New,
+}
+
 /// What the file and the operator want, and how things stand.
 #[derive(Clone, Copy)]
 pub struct View<'a> {
@@ -168,11 +178,31 @@ impl Stage {
         }
     }
 
-    /// The handover in which events that arrive now may come from both subscriptions.
-    pub fn overlap(&self) -> Option<u64> {
+    /// Whether there is one subscription, which is known to be as we attach it.
+    pub fn is_sure(&self) -> bool {
+        matches!(self, Self::Steady { current } if current.trust == Trust::Sure)
+    }
+
+    /// Whether the subscription in use is what the file asks for as far as is known, and is made anew only to be sure.
+    pub fn is_only_in_doubt(&self, wanted: &Terminus) -> bool {
+        let (Self::Steady { current } | Self::Opening { handover: Handover { old: current, .. }, .. }) = self else {
+            return false;
+        };
+        current.slot == Slot::Main && current.trust == Trust::Doubtful && !current.terminus.conflicts_with(wanted)
+    }
+
+    /// The handover in which an event that arrives now in `slot` may come from both subscriptions.
+    pub fn overlap(&self, slot: Slot) -> Option<(u64, Side)> {
         match self {
-            Self::Overlapping { handover, .. } | Self::Closing { handover } => Some(handover.id),
-            Self::CatchingUp { handover_id, .. } => Some(*handover_id),
+            Self::Overlapping { handover, emptying } if slot == handover.old.slot => {
+                let was_emptied = matches!(emptying, Emptying::Waiting { .. } | Emptying::LastDrain);
+                Some((handover.id, if was_emptied { Side::Old } else { Side::Backlog }))
+            }
+            Self::Overlapping { handover, .. } | Self::Closing { handover } => {
+                Some((handover.id, if slot == handover.old.slot { Side::Backlog } else { Side::New }))
+            }
+            Self::CatchingUp { handover_id, .. } => Some((*handover_id, Side::New)),
+            Self::Opening { handover, attempt: Attempt::Sent } => Some((handover.id, Side::Backlog)),
             Self::Absent | Self::Steady { .. } | Self::Opening { .. } => None,
         }
     }
@@ -242,6 +272,9 @@ impl Stage {
                         let emptying = Emptying::Waiting { until: view.now + view.routing_time };
                         Some(Self::Overlapping { handover, emptying })
                     }
+                    Emptying::LastDrain if view.wanted.is_some_and(|wanted| handover.is_regretted(wanted)) => {
+                        Some(Self::Overlapping { handover: handover.reversed(), emptying: Emptying::FirstDrain })
+                    }
                     Emptying::LastDrain => Some(Self::Closing { handover }),
                     Emptying::Waiting { .. } | Emptying::Barred { .. } => None,
                 }
@@ -260,6 +293,12 @@ impl Stage {
             Self::Overlapping { handover, .. } => Self::Overlapping { handover, emptying: Emptying::FirstDrain },
             other => other,
         }
+    }
+
+    /// The stage once the connection is on another host, if that is another.
+    pub fn on_other_host(&self) -> Option<Self> {
+        let Self::Steady { current } = self else { return None };
+        (current.slot == Slot::Main).then(|| Self::unchecked(current.terminus.clone()))
     }
 
     /// The stage once an operator has given up the subscription in `slot`, if there is a way on without it.
@@ -301,7 +340,18 @@ impl Handover {
         if attempt == Attempt::Nothing {
             return Stage::Steady { current: self.old.clone() };
         }
-        Stage::Closing { handover: Self { id: self.id, old: self.new.clone(), new: self.old.clone() } }
+        Stage::Closing { handover: self.reversed() }
+    }
+
+    /// Whether the file has gone back to what the old subscription collects, which must then not be closed.
+    fn is_regretted(&self, wanted: &Terminus) -> bool {
+        self.old.trust == Trust::Sure
+            && !self.old.terminus.conflicts_with(wanted)
+            && self.new.terminus.conflicts_with(wanted)
+    }
+
+    fn reversed(&self) -> Self {
+        Self { id: fastrand::u64(..), old: self.new.clone(), new: self.old.clone() }
     }
 }
 

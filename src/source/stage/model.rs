@@ -245,7 +245,7 @@ impl World {
             if !self.seen.insert(event) {
                 // Only in an overlap does the pipeline look far enough back.
                 let is_recent = self.stored.iter().rev().take(5).any(|&recent| recent == event);
-                assert!(is_recent || self.stage.overlap().is_some(), "{event} came again in {:?}", self.stage);
+                assert!(is_recent || self.stage.overlap(slot).is_some(), "{event} came again in {:?}", self.stage);
             } else {
                 self.stored.push(event);
             }
@@ -295,6 +295,23 @@ fn the_steps_that_are_struck_cover_a_whole_replacement() {
         world.wanted = terminus(3);
         world.run(REPLACEMENT);
         assert!(!world.stage.is_replacing(&world.wanted), "{:?}", world.stage);
+    }
+}
+
+#[test]
+fn going_back_while_the_old_subscription_is_being_emptied_loses_none_of_its_events() {
+    for (habits, seed) in
+        [QPIDD, ARTEMIS, BROKER_J].into_iter().flat_map(|habits| (0..3).map(move |seed| (habits, seed)))
+    {
+        let mut world = World::new(habits, seed, true);
+        world.wanted = terminus(3);
+        while !matches!(world.stage, Stage::Overlapping { .. }) {
+            world.run(1);
+        }
+        world.wanted = terminus(1);
+        world.run(REPLACEMENT);
+        assert!((1..REPLACEMENT).step_by(8).all(|event| world.seen.contains(&event)), "{habits:?}, seed {seed}");
+        world.assert_settles(&format!("seed {seed}"));
     }
 }
 

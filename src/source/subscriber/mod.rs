@@ -66,6 +66,8 @@ pub struct Subscriber {
     attaches: [Attaches; 2],
     allowance: Allowance,
     broker: Broker,
+    /// Whether the last events came settled. It outlasts their link, since the end of that is what loses events.
+    is_presettled: bool,
     /// Whether it is to leave for good, because the gateway stops or its settings have changed.
     is_retiring: bool,
     /// When [`Subscriber::step`] has something to do.
@@ -115,6 +117,7 @@ impl Subscriber {
             stage_version,
             attaches,
             broker: Broker::default(),
+            is_presettled: false,
             is_retiring: false,
             wake_at: Some(Instant::now()),
         };
@@ -205,8 +208,10 @@ impl Subscriber {
         match self.desired {
             _ if self.is_retiring || self.is_orphan() => false,
             Desired::Drain => true,
-            Desired::Run => !self.allowance.is_manual() || self.allowance.added > 0,
-            Desired::Pause | Desired::Drained => self.allowance.added > 0,
+            Desired::Run if !self.allowance.is_manual() => true,
+            // A few events cannot end a handover, and a mere doubt is no reason to have the server keep all twice.
+            _ if self.stage.is_only_in_doubt(&self.wanted) => false,
+            Desired::Run | Desired::Pause | Desired::Drained => self.allowance.added > 0,
             Desired::Detach | Desired::Close => false,
         }
     }

@@ -101,6 +101,13 @@ impl Subscriber {
         self.report();
     }
 
+    /// Hosts need not share their subscriptions, so this one may have missed a change of filter.
+    pub fn on_other_host(&mut self, shared: &Shared) {
+        if let Some(stage) = self.stage.on_other_host() {
+            self.enter(stage, shared);
+        }
+    }
+
     /// Gives the pipeline what has arrived on a link.
     pub(super) fn hand_over(&mut self, slot: Slot, shared: &Shared) {
         let Some(link) = &mut self.attaches[slot as usize].link else { return };
@@ -108,15 +115,22 @@ impl Subscriber {
             return;
         }
         let deliveries = link.take_arrived(self.broker);
-        let (Some(attachment), Some(pipeline)) = (&link.attachment, &self.pipeline) else { return };
+        self.is_presettled = link.is_presettled;
+        let (node, attachment) = (link.node, link.attachment.clone());
+        let (Some(attachment), Some(pipeline)) = (attachment, &self.pipeline) else { return };
         let count = deliveries.len();
         self.allowance.spend(count as u64, deliveries.iter().map(|delivery| delivery.size).sum());
         self.status.update(|counters| counters.received(count));
         let hold = shared.budget.hold(&deliveries).owned_by(&shared.share, &shared.notes);
+        let overlap = self.overlap(slot, node);
+        _ = pipeline.send(Arrivals { attachment, deliveries, overlap, hold });
+    }
+
+    fn overlap(&self, slot: Slot, node: Node) -> Option<Overlap> {
         // A queue gives each event to one link only.
-        let handover = self.stage.overlap().filter(|_| link.node != Node::Queue);
-        let overlap = handover.map(|handover| Overlap { handover, side: slot as usize });
-        _ = pipeline.send(Arrivals { attachment: attachment.clone(), deliveries, overlap, hold });
+        let (handover, side) = self.stage.overlap(slot).filter(|_| node != Node::Queue)?;
+        let successor = self.attaches[slot.other() as usize].link.as_ref().and_then(|link| link.attachment.clone());
+        Some(Overlap { handover, side, successor })
     }
 
     fn remove_link(&mut self, slot: Slot, shared: &Shared) {

@@ -12,7 +12,7 @@ use crate::source::subscription::Slot;
 use crate::status::ReceiverState;
 
 const ORPHAN: &str = "it is no longer in the file; `tapline receiver close` ends it";
-const RENEWING: &str = "the server may hold an older filter under its name, so the subscription is made anew";
+const IN_DOUBT: &str = "the server may hold an older filter under its name";
 const REPLACING: &str = "its subscription is being replaced, and the old one is emptied first";
 const AWAITING_DRAIN: &str = "its subscription is to be replaced; `tapline receiver drain` empties the old one";
 
@@ -42,6 +42,10 @@ impl Subscriber {
         self.attaches.iter().find_map(|attaches| attaches.failure.as_deref())
     }
 
+    fn is_main_up(&self) -> bool {
+        self.attaches[Slot::Main as usize].link.as_ref().is_some_and(Link::is_up)
+    }
+
     fn has_bypassed_old(&self) -> bool {
         self.stage.has_bypassed_old(Instant::now().into_std())
     }
@@ -50,17 +54,26 @@ impl Subscriber {
         use ReceiverState::*;
         let is_linked = self.links_in_use().next().is_some();
         let is_replacing = self.stage.is_replacing(&self.wanted);
+        let is_only_in_doubt = self.stage.is_only_in_doubt(&self.wanted);
         match (self.desired, self.failure()) {
             (Desired::Close, _) if !is_linked && self.stage == Stage::Absent => (Closed, None),
             (Desired::Close, failure) => (Closing, failure.map(|failure| self.with_way_out(failure).into())),
             _ if self.is_orphan() => (Orphan, Some(ORPHAN.into())),
             (desired, _) if !is_linked && (desired == Desired::Detach || self.is_retiring) => (Detached, None),
             _ if self.has_bypassed_old() => (Draining, None),
+            (Desired::Run, Some(failure)) if is_only_in_doubt && self.is_main_up() => {
+                (Attached, Some(format!("{IN_DOUBT}, and the subscription cannot be made anew: {failure}").into()))
+            }
             (_, Some(failure)) => (Retrying, Some(self.with_context(failure))),
             _ if !is_linked => (Waiting, None),
             (Desired::Pause, _) => (Paused, None),
+            (Desired::Run, _) if is_only_in_doubt && self.allowance.is_manual() => {
+                (Attached, Some(format!("{IN_DOUBT}; `tapline receiver drain` makes the subscription anew").into()))
+            }
             (Desired::Run, _) if is_replacing && self.allowance.is_manual() => (Draining, Some(AWAITING_DRAIN.into())),
-            (Desired::Run, _) if is_replacing && self.is_new => (Waiting, Some(RENEWING.into())),
+            (Desired::Run, _) if is_replacing && self.is_new => {
+                (Waiting, Some(format!("{IN_DOUBT}, so the subscription is made anew").into()))
+            }
             (Desired::Run | Desired::Drain, _) if is_replacing => (Draining, Some(REPLACING.into())),
             (Desired::Drain, _) => (Draining, None),
             (Desired::Drained, _) => (Drained, None),
@@ -94,10 +107,10 @@ impl Subscriber {
         if self.settings.qos == Qos::BestEffort {
             return None;
         }
-        self.links_in_use().find_map(|link| match link.node {
-            _ if link.is_presettled => Some(PRESETTLED.into()),
-            Node::Stream if link.terminus.is_durable() => Some(STREAM.into()),
-            _ => None,
-        })
+        if self.is_presettled || self.links_in_use().any(|link| link.is_presettled) {
+            return Some(PRESETTLED.into());
+        }
+        let is_on_stream = self.links_in_use().any(|link| link.node == Node::Stream && link.terminus.is_durable());
+        is_on_stream.then_some(STREAM.into())
     }
 }

@@ -12,6 +12,7 @@ use crate::source::link::{Link, Phase, Wire};
 use crate::source::sessions::{Exit, NoRoom, Owner};
 use crate::source::stage::{Event, Plan, Task};
 use crate::source::subscription::Slot;
+use crate::status::FilterPlace;
 
 /// The quiet before a link leaves: for deliveries that are on their way, and for the server to act on our last verdicts.
 const LINGER: Duration = Duration::from_millis(100);
@@ -71,7 +72,11 @@ impl Subscriber {
         link.phase = Phase::Up { since: now };
         attaches.failure = None;
         let filter = link.attachment.as_ref().and_then(|attachment| attachment.filter.as_ref());
-        self.status.set_filter_place(filter.map(|(_, place)| *place));
+        // A server that has let the wrong events through echoes the same filter again.
+        let is_as_before = self.stage.is_sure() && self.status.report().filter_runs_on == Some(FilterPlace::Gateway);
+        if !is_as_before {
+            self.status.set_filter_place(filter.map(|(_, place)| *place));
+        }
         let terminus = link.terminus.clone();
         let keeps_old_filter = link.may_have_old_filter(self.broker);
         self.note(slot, Event::Attached { terminus: &terminus, keeps_old_filter }, shared);
