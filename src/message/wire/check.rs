@@ -1,6 +1,6 @@
 //! Checks a value from outside, within bounds on its depth and on what decoding it could cost.
 
-use super::{DESCRIBED, Decoded, Encoded, Items, MAX_DEPTH, Malformed, byte, length, read};
+use super::{DESCRIBED, Encoded, Items, MAX_DEPTH, Malformed, byte, length, read};
 
 /// How many values an input may hold beyond one a byte. Only arrays of zero-width values need any.
 const SPARE_VALUES: usize = 1 << 16;
@@ -11,28 +11,39 @@ impl Encoded<'_> {
         self.check_within(MAX_DEPTH, &mut (self.data.len() + SPARE_VALUES))
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_within(self, depth: usize, allowance: &mut usize) -> Result<(), Malformed> {
         match self.code {
             0xa1 | 0xb1 | 0xa3 | 0xb3 if self.data.is_ascii() => Ok(()),
+            // The usual nulls, booleans and integers, for which any bytes are right.
+            0x40..=0x44 | 0x50..=0x56 | 0x70 | 0x71 | 0x80..=0x83 => Ok(()),
             DESCRIBED | 0xc0.. => self.check_members(depth.checked_sub(1).ok_or(Malformed::TooDeep)?, allowance),
-            _ => self.decode().map(drop),
+            _ => self.check_scalar(),
         }
     }
 
+    #[inline(never)]
+    fn check_scalar(self) -> Result<(), Malformed> {
+        self.decode().map(drop)
+    }
+
     fn check_members(self, depth: usize, allowance: &mut usize) -> Result<(), Malformed> {
-        let mut items = match self.decode()? {
-            Decoded::Map(items) if items.left % 2 == 1 => {
-                return Err(Malformed::Layout("a map's last key has no value"));
-            }
-            Decoded::List(items) | Decoded::Map(items) => items,
-            _ => Items { left: 2, rest: self.data, shared_code: None },
+        let mut items = match self.code {
+            0xc0 | 0xd0 | 0xc1 | 0xd1 | 0xe0 | 0xf0 => self.items()?,
+            DESCRIBED => Items { left: 2, rest: self.data, shared_code: None },
+            code => return Err(Malformed::UnknownType(code)),
         };
+        if self.is_map() && items.left % 2 == 1 {
+            return Err(Malformed::Layout("a map's last key has no value"));
+        }
         *allowance = allowance.checked_sub(items.left).ok_or(Malformed::TooMany)?;
         if items.shared_code.is_some() {
             self.check_array_descriptors(items.left, depth, allowance)?;
         }
-        (0..items.left).try_for_each(|_| items.read()?.check_within(depth, allowance))
+        for _ in 0..items.left {
+            items.read()?.check_within(depth, allowance)?;
+        }
+        Ok(())
     }
 
     // A decoder that builds values gives each member its own copy of the array's descriptor.
