@@ -27,6 +27,7 @@ pub struct Http {
     client: Option<Client>,
 }
 
+#[derive(Clone)]
 pub struct Request {
     pub method: Method,
     pub url: Url,
@@ -82,17 +83,13 @@ impl Http {
 }
 
 impl Reply {
-    /// Whether the fault lies with what was sent, so that sending it again cannot help.
-    pub fn is_refusal(&self) -> bool {
-        self.status.is_client_error() && !matches!(self.status.as_u16(), 401 | 403 | 407 | 408 | 429)
-    }
-
     /// What the server said, less anything that it repeats of `secrets`.
     pub fn describe<'a>(&self, secrets: impl IntoIterator<Item = &'a str>) -> String {
         let advice = match self.status.as_u16() {
             300..=399 => "; redirects are not followed, so set `url` to the new address",
             401 | 403 | 407 => "; check the login and its rights",
             404 | 405 | 410 => "; check `url`",
+            415 => "; check the Content-Type in `headers`",
             429 => "; it wants fewer requests, which `max_rate` can see to",
             _ => "",
         };

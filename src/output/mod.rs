@@ -98,14 +98,18 @@ async fn serve(settings: &Output, context: &Context, part: &Arc<Part>, end: &Can
 /// pass messages among themselves without waking another thread.
 async fn deliver(settings: Output, part: Arc<Part>, member: Member, end: CancellationToken) -> std::io::Result<()> {
     let _ends_with_this = end.clone().drop_guard();
-    let thread = tokio::task::spawn_blocking(move || {
+    let name = format!("output {}", settings.name);
+    let work = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async { Courier::new(&settings, part, member).run(&mut *destination(&settings), &end).await });
         // Without waiting for a disk or a name lookup that hangs.
         runtime.shutdown_background();
         Ok(())
-    });
-    thread.await?
+    };
+    // Not from tokio's pool, which has a limit and which the fabric needs for its reads.
+    let (report, result) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().name(name).spawn(move || report.send(work()))?;
+    result.await.map_err(std::io::Error::other)?
 }
 
 /// The group shows only what passes `where`, so this reads the topics beside it for a while.

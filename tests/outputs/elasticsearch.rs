@@ -91,6 +91,56 @@ fn a_missing_pipeline_holds_the_output() {
 }
 
 #[test]
+fn a_document_that_a_pipeline_refuses_is_a_letter_and_holds_no_other() {
+    let Some(server) = OpenSearch::shared() else { return };
+    let index = unique("judged");
+    let pipeline = json!({"processors": [{"fail": {"if": "ctx.body.contains('2')", "message": "no twos"}}]});
+    server.api(Method::PUT, &format!("_ingest/pipeline/{index}"), pipeline).unwrap();
+    server.api(Method::PUT, &index, json!({"settings": {"index.default_pipeline": index}})).unwrap();
+    let rig = rig(server, &format!("index = '{index}'"));
+    rig.publish("a.x", numbered(0..5));
+    rig.settled();
+    assert_eq!(server.search(&index, "*").len(), 4);
+    assert!(rig.dead_letters()[0]["reason"].as_str().unwrap().contains("no twos"));
+}
+
+#[test]
+fn a_data_stream_or_an_index_that_is_made_again_gets_the_mapping() {
+    let Some(server) = OpenSearch::shared() else { return };
+    let [plain, stream] = ["again", "stream"].map(unique);
+    let template = json!({"index_patterns": [stream], "data_stream": {}});
+    server.api(Method::PUT, &format!("_index_template/{stream}"), template).unwrap();
+    let renewals =
+        [(&plain, Method::DELETE, plain.clone(), 2), (&stream, Method::POST, format!("{stream}/_rollover"), 4)];
+    for (index, method, path, count) in renewals {
+        let rig = rig(server, &format!("index = '{index}'"));
+        let send_a_date_and_then_words = || {
+            for text in ["2027-01-02", "words"] {
+                rig.publish("a.x", [json!({"log_message": text})]);
+                rig.settled();
+            }
+        };
+        send_a_date_and_then_words();
+        server.api(method, &path, Value::Null).unwrap();
+        send_a_date_and_then_words();
+        assert_eq!(server.search(index, "*").len(), count);
+    }
+}
+
+#[test]
+fn an_index_with_the_wrong_type_for_an_own_field_holds_the_output() {
+    let Some(server) = OpenSearch::shared() else { return };
+    let index = unique("typed");
+    server.api(Method::PUT, &index, json!({"mappings": {"properties": {"message": {"type": "date"}}}})).unwrap();
+    let rig = rig(server, &format!("index = '{index}'"));
+    rig.publish("a.x", numbered(0..3));
+    rig.faulty("wrong type for one of tapline's fields");
+    server.api(Method::DELETE, &index, Value::Null).unwrap();
+    rig.settled();
+    assert_eq!(server.search(&index, "*").len(), 3);
+}
+
+#[test]
 fn a_request_that_is_too_large_is_split_and_a_dead_node_is_passed_over() {
     let Some(server) = OpenSearch::shared() else { return };
     let (index, dead) = (unique("large"), Proxy::to(server.port));

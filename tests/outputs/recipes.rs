@@ -1,10 +1,14 @@
 //! The files in `config/recipes`, each against a mock that refuses what its service's published format does.
 
+use std::sync::Arc;
+
 use axum::http::StatusCode;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::peers::mock::{Mock, Request};
-use crate::rig::Rig;
+use crate::rig::{Rig, numbered};
+use crate::support::until;
 
 const KEY: &str = "0123456789abcdef0123456789abcdef";
 
@@ -62,6 +66,31 @@ fn splunk_gets_stacked_events_with_their_own_time() {
     let events = mock.receive(2);
     assert_eq!((&events[0]["time"], &events[0]["host"]), (&json!(1_798_891_200.25), &json!("east-01")));
     assert_eq!((events.len(), &events[0]["event"]["body"]), (2, &event));
+}
+
+#[test]
+fn splunk_indexes_each_good_event_once_and_its_own_settings_make_no_letters() {
+    let indexed = Arc::new(Mutex::new(Vec::new()));
+    let index = indexed.clone();
+    let mut settings_faults = [7, 10].into_iter();
+    let mock = Mock::start(move |request| {
+        let refusal = |code, number| json!({"text": "No", "code": code, "invalid-event-number": number}).to_string();
+        if let Some(code) = settings_faults.next() {
+            return (StatusCode::BAD_REQUEST, refusal(code, 1));
+        }
+        for (number, event) in request.values().iter().enumerate() {
+            let n = event["event"]["body"]["n"].as_u64().unwrap();
+            if n % 70 == 69 {
+                return (StatusCode::BAD_REQUEST, refusal(6, number));
+            }
+            index.lock().push(n);
+        }
+        (StatusCode::OK, String::new())
+    });
+    let rig = run("splunk", "https://splunk.example.com:8088", &mock);
+    rig.publish("ontap.x", numbered(0..200));
+    until("the last event", || indexed.lock().last() == Some(&199) && rig.dead_letters().len() == 2);
+    assert_eq!(*indexed.lock(), Vec::from_iter((0..200).filter(|n| n % 70 != 69)));
 }
 
 #[test]

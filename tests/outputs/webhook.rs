@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::peers::mock::Mock;
 use crate::peers::proxy::Proxy;
 use crate::rig::{Rig, numbered};
-use crate::support::Certificate;
+use crate::support::{Certificate, until};
 
 fn rig(mock: &Mock, settings: &str) -> Rig {
     Rig::output(&format!("kind = 'webhook'\nurl = '{}/hook'\n{settings}", mock.url()))
@@ -32,8 +32,9 @@ fn by_default_each_message_is_one_post_of_its_json_form() {
 #[test]
 fn some_statuses_hold_others_make_dead_letters_and_no_redirect_is_followed() {
     let elsewhere = Mock::willing();
-    let (mut script, location) =
-        ([401, 403, 408, 429, 500, 503, 301, 307, 204, 400, 404, 422].into_iter(), elsewhere.url());
+    let holds = [401, 403, 404, 405, 408, 409, 410, 414, 415, 429, 431, 451, 500, 503, 301, 307];
+    let mut script = holds.into_iter().chain([204, 400, 413, 422]);
+    let location = elsewhere.url();
     let mock = Mock::start(move |_| {
         (StatusCode::from_u16(script.next().unwrap_or(200)).unwrap(), [("location", location.clone())])
     });
@@ -41,9 +42,19 @@ fn some_statuses_hold_others_make_dead_letters_and_no_redirect_is_followed() {
     rig.publish("a.x", numbered(0..5));
     rig.settled();
     let tried: Vec<_> = mock.requests().iter().map(|request| request.values()[0]["body"]["n"].clone()).collect();
-    assert_eq!(tried, [0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4]);
+    assert_eq!(tried, Vec::from_iter(holds.map(|_| 0).into_iter().chain(0..5)));
     assert_eq!((rig.counter("delivered"), rig.dead_letters().len()), (2, 3));
     assert!(elsewhere.requests().is_empty());
+}
+
+#[test]
+fn a_message_that_makes_the_url_too_long_stops_no_other() {
+    let mock =
+        Mock::start(|request| if request.target.len() > 2500 { StatusCode::URI_TOO_LONG } else { StatusCode::OK });
+    let rig = Rig::output(&format!("kind = 'webhook'\nurl = '{}/{{{{ name }}}}'", mock.url()));
+    rig.publish("a.x", [json!({"name": "x".repeat(3000)}), json!({"name": "x"})]);
+    rig.settled();
+    assert_eq!((rig.counter("delivered"), rig.dead_letters().len()), (1, 1));
 }
 
 #[test]
@@ -144,4 +155,14 @@ fn a_misspelt_name_in_where_draws_a_warning() {
     let rig = rig(&mock, "where = \"severty = 'alert'\"");
     rig.publish("a.x", (0..30).map(|_| json!({"severity": "alert"})));
     crate::rig::until("the warning", || rig.log().contains("`severty`").then_some(()));
+}
+
+#[test]
+fn more_outputs_than_a_pool_has_threads_all_deliver() {
+    let mock = Mock::willing();
+    let output = |n| format!("[[output]]\nname = 'o{n}'\nkind = 'webhook'\ntopics = ['a.>']\nurl = '{}'\n", mock.url());
+    let rig = Rig::new(&(0..530).map(output).collect::<String>());
+    until("the groups", || rig.status()["groups"].as_array().is_some_and(|groups| groups.len() == 530));
+    rig.publish("a.x", numbered(0..1));
+    assert_eq!(mock.receive(530).len(), 530);
 }

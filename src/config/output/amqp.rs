@@ -35,8 +35,9 @@ pub struct AmqpOutput {
     pub virtual_host: Option<String>,
     /// The template of each message's address, such as `/exchanges/amq.topic/{topic..}` or `/queues/ems`. Required.
     pub address: Option<Template>,
-    /// `false` opens a link for each address, for a broker that does not route by a message's `to`.
-    pub anonymous_relay: bool,
+    /// Whether one link serves all addresses, by each message's `to`. Unless it is set, that is done only on RabbitMQ,
+    /// since qpidd accepts and drops what it cannot route that way.
+    pub anonymous_relay: Option<bool>,
     /// The body: the event's as `bytes`, the event's as AMQP `text`, or the whole message's `json` form as bytes.
     pub format: AmqpFormat,
     /// What becomes of a message that the broker has no queue for: `dead_letter`, or `hold` until there is one.
@@ -55,7 +56,7 @@ impl Default for AmqpOutput {
             tls: Tls::default(),
             virtual_host: None,
             address: None,
-            anonymous_relay: true,
+            anonymous_relay: None,
             format: AmqpFormat::Bytes,
             unroutable: Unroutable::DeadLetter,
             endpoints: Vec::new(),

@@ -95,7 +95,7 @@ impl Connection {
         builder.attach(&mut self.session).await.map_err(|error| {
             let (cause, is_missing) = match &error {
                 SenderAttachError::RemoteClosedWithError(error) => {
-                    (describe(Some(error)), super::condition(error) == Some(&AmqpError::NotFound))
+                    (describe(Some(error)), error.condition == AmqpError::NotFound.into())
                 }
                 SenderAttachError::SessionStopped(reason) => (stopped(reason), false),
                 error => (error.to_string(), false),

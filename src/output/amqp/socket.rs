@@ -14,7 +14,9 @@ use tokio::sync::SetOnce;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::amqp::broker::Broker as Product;
 use crate::amqp::frame::{Frame, Splitter};
+use crate::amqp::types::performatives::Performative;
 use crate::config::{Endpoint, Tls};
 use crate::tls;
 
@@ -32,10 +34,16 @@ const HEADER: usize = 8;
 
 pub struct Socket {
     fault: Arc<SetOnce<String>>,
+    product: Arc<SetOnce<Product>>,
     _carrier: AbortOnDropHandle<()>,
 }
 
 impl Socket {
+    /// What the broker has called itself in its open, which the library keeps to itself.
+    pub fn product(&self) -> Product {
+        self.product.get().copied().unwrap_or_default()
+    }
+
     /// Why it has closed, if it has.
     pub fn fault(&self) -> Option<String> {
         self.fault.get().cloned()
@@ -57,28 +65,38 @@ pub async fn connect(endpoint: &Endpoint, settings: &Tls) -> Result<(Socket, Dup
     let tcp = TcpStream::connect((endpoint.host(), endpoint.port())).await.map_err(|error| error.to_string())?;
     tcp.set_nodelay(true).map_err(|error| error.to_string())?;
     let ((near, far), fault) = (tokio::io::duplex(BUFFER), Arc::new(SetOnce::new()));
+    let product = Arc::new(SetOnce::new());
     let carrier = if endpoint.is_secure() {
         let secure = tls::connect(settings, endpoint.host(), tcp).await?;
-        tokio::spawn(carry(secure, far, fault.clone()))
+        tokio::spawn(carry(secure, far, fault.clone(), product.clone()))
     } else {
-        tokio::spawn(carry(tcp, far, fault.clone()))
+        tokio::spawn(carry(tcp, far, fault.clone(), product.clone()))
     };
-    Ok((Socket { fault, _carrier: AbortOnDropHandle::new(carrier) }, near))
+    Ok((Socket { fault, product, _carrier: AbortOnDropHandle::new(carrier) }, near))
 }
 
-async fn carry(network: impl AsyncRead + AsyncWrite, library: DuplexStream, fault: Arc<SetOnce<String>>) {
+async fn carry(
+    network: impl AsyncRead + AsyncWrite,
+    library: DuplexStream,
+    fault: Arc<SetOnce<String>>,
+    product: Arc<SetOnce<Product>>,
+) {
     let ((from_network, mut to_network), (from_library, mut to_library)) =
         (tokio::io::split(network), tokio::io::split(library));
     let mut from_library = BufReader::with_capacity(BUFFER, from_library);
     let result = tokio::select! {
         result = tokio::io::copy_buf(&mut from_library, &mut to_network) => result.map(drop),
-        result = pass_frames(BufReader::new(from_network), &mut to_library) => result,
+        result = pass_frames(BufReader::new(from_network), &mut to_library, &product) => result,
     };
     _ = fault.set(result.map_or_else(|error| tls::explain(&error), |()| "the connection was closed".into()));
 }
 
 /// Passes on each frame once all of it has come and the frame guard has read it.
-async fn pass_frames(mut network: impl AsyncRead + Unpin, library: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+async fn pass_frames(
+    mut network: impl AsyncRead + Unpin,
+    library: &mut (impl AsyncWrite + Unpin),
+    product: &SetOnce<Product>,
+) -> io::Result<()> {
     let foreign = || io::Error::other("the server does not speak AMQP 1.0; check the port, and whether it wants TLS");
     let mut guard = Splitter::default();
     loop {
@@ -90,9 +108,13 @@ async fn pass_frames(mut network: impl AsyncRead + Unpin, library: &mut (impl As
             bytes.resize(bytes.as_slice().get_u32() as usize, 0);
             network.read_exact(&mut bytes[HEADER..]).await?;
             guard.push(bytes[HEADER..].to_vec().into());
-            // The guard does not read all of a transfer, and a sender is owed none.
-            if let Frame::Transfer(..) = guard.next_frame().map_err(io::Error::other)?.ok_or_else(foreign)? {
-                return Err(foreign());
+            match guard.next_frame().map_err(io::Error::other)?.ok_or_else(foreign)? {
+                // The guard does not read all of a transfer, and a sender is owed none.
+                Frame::Transfer(..) => return Err(foreign()),
+                Frame::Control(_, ref performative) if let Performative::Open(open) = &**performative => {
+                    _ = product.set(Product::of(open));
+                }
+                _ => {}
             }
         }
         library.write_all(&bytes).await?;

@@ -31,13 +31,13 @@ impl Documents {
         Self { copied, log_message: Field::new(&["log_message"]).ok(), extra: extra.clone() }
     }
 
-    /// The body of the request that makes an index. Left to guess, the server would take a first text for a date.
-    pub fn mapping(&self) -> Vec<u8> {
+    /// The fields' types. Left to guess, the server would take a first text for a date.
+    pub fn mapping() -> Value {
         let own = ElasticsearchOutput::OWN_FIELDS.iter().map(|&(name, kind)| match kind {
             "keyword" => (name.into(), json!({"type": kind, "ignore_above": LONGEST_KEYWORD})),
             _ => (name.into(), json!({"type": kind})),
         });
-        json!({"mappings": {"date_detection": false, "properties": Map::from_iter(own)}}).to_string().into()
+        json!({"date_detection": false, "properties": Map::from_iter(own)})
     }
 
     pub fn write(&self, fields: &Fields, out: &mut Vec<u8>) {

@@ -1,5 +1,6 @@
 //! `kind = "webhook"`: POSTs messages, one at a time or in batches.
 
+mod blame;
 mod suppress;
 
 use std::collections::HashSet;
@@ -9,11 +10,12 @@ use reqwest::Method;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
 use super::destination::{Destination, Fate, Setback, decide};
-use super::http::{self, Http, Request};
+use super::http::{self, Http, Reply, Request};
 use crate::config::output::{BatchFormat, WebhookOutput};
 use crate::fabric::Delivery;
 use crate::message::Message;
 use crate::template::Extras;
+use blame::Blame;
 use suppress::Windows;
 
 /// How much of a reply is read, for the reason that it gives.
@@ -115,6 +117,15 @@ impl Webhook {
         }
         Ok(())
     }
+
+    /// What the server said, less whatever in the request may be a secret.
+    fn describe(&self, reply: &Reply, request: &Request, extras: &Extras) -> String {
+        let Request { url, headers, .. } = request;
+        let password = self.settings.login.as_ref().and_then(|login| login.secret.read().ok());
+        let secrets = extras.secrets.values().chain(&password).map(|secret| secret.expose());
+        let headers = headers.values().filter(|value| value.is_sensitive()).filter_map(|value| value.to_str().ok());
+        reply.describe(secrets.chain(headers).chain([url.path()]).chain(url.query()))
+    }
 }
 
 #[async_trait]
@@ -126,18 +137,19 @@ impl Destination for Webhook {
         let Some((mut request, places)) = self.gather(batch, fates, &mut extras) else { return Ok(()) };
         self.frame(&mut request, &batch[places[0]])?;
 
-        let (url, headers) = (request.url.clone(), request.headers.clone());
-        let reply = self.http.send(request, REPLY_BYTES).await?;
-        if reply.status.is_success() {
-            if let Some(windows) = &mut self.windows {
-                places.iter().for_each(|&place| windows.open(&batch[place].message));
-            }
-            return decide(fates, &places, &Fate::Delivered);
+        let reply = self.http.send(request.clone(), REPLY_BYTES).await?;
+        let (taken, blame) = blame::judge(&request, places.len(), &reply);
+        let (delivered, left) = places.split_at(taken);
+        if let Some(windows) = &mut self.windows {
+            delivered.iter().for_each(|&place| windows.open(&batch[place].message));
         }
-        let password = self.settings.login.as_ref().and_then(|login| login.secret.read().ok());
-        let secrets = extras.secrets.values().chain(&password).map(|secret| secret.expose());
-        let headers = headers.values().filter(|value| value.is_sensitive()).filter_map(|value| value.to_str().ok());
-        let reason = reply.describe(secrets.chain(headers).chain([url.path()]).chain(url.query()));
-        if reply.is_refusal() { decide(fates, &places, &Fate::Refused(reason)) } else { Err(reply.hold(reason)) }
+        decide(fates, delivered, &Fate::Delivered)?;
+        let reason = || self.describe(&reply, &request, &extras);
+        match blame {
+            None => Ok(()),
+            Some(Blame::Destination) => Err(reply.hold(reason())),
+            Some(Blame::NextMessage) => decide(fates, &left[..1], &Fate::Refused(reason())),
+            Some(Blame::SomeMessage) => decide(fates, left, &Fate::Refused(reason())),
+        }
     }
 }
