@@ -30,7 +30,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (stop, scratch) = (signals::stop_token()?, tempfile::Builder::new().prefix("tapline-demo-").tempdir()?);
     args.duration.inspect(|duration| signals::stop_after(duration.0, &stop));
     let level = if args.cluster.is_some() { "info" } else { "warn" };
-    crate::logging::start(&Log { level: level.into(), ..Log::default() })?;
+    let _logs = crate::logging::start(&Log { level: level.into(), ..Log::default() })?;
     let cluster = SimulatedCluster::start(scratch.path(), args.cluster).await?;
     if args.cluster.is_some() {
         cluster.run(args.rate, std::future::ready(()), stop).await;

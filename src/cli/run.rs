@@ -42,7 +42,7 @@ pub async fn run(args: Args, file: &Path) -> anyhow::Result<()> {
         anyhow::Ok(config)
     };
     let config = load()?;
-    crate::logging::start(&config.log)?;
+    let _logs = crate::logging::start(&config.log)?;
     // The usual soft limit of 1024 files is less than a fleet and its consumers need.
     let files = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });

@@ -8,6 +8,7 @@ mod dead;
 pub mod embedded;
 mod follow;
 pub mod group;
+mod kind;
 mod nats;
 mod publisher;
 mod selection;
@@ -149,6 +150,7 @@ pub trait Fabric: Send + Sync {
 
 /// Opens the configured fabric. One that is only unreachable opens with a fault, and recovers by itself.
 pub async fn open(config: &Config) -> anyhow::Result<Arc<dyn Fabric>> {
+    kind::refuse_change(&config.data_dir, config.fabric.kind)?;
     Ok(match config.fabric.kind {
         FabricKind::Embedded => Arc::new(embedded::Embedded::open(&config.data_dir, &config.fabric)?),
         FabricKind::Nats => Arc::new(nats::Nats::open(config).await?),

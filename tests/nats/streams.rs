@@ -7,6 +7,7 @@ use tapline::message::{Message, Origin};
 
 use crate::nats::Nats;
 use crate::rig::*;
+use crate::support::Gateway;
 use crate::{api, client, info};
 
 const HOUR: u64 = 3_600_000_000_000;
@@ -109,4 +110,31 @@ async fn an_old_entry_does_not_pin_the_buckets_history() {
     }
     until("the rewrite", async || info(&client, "KV_TAPLINE").await["state"]["first_seq"].as_u64() > Some(500)).await;
     assert_eq!(rig.fabric.memory().recall("test.old").await.unwrap(), Some(1));
+}
+
+#[test]
+fn a_server_that_allows_only_small_pulls_is_read_in_those() {
+    let Some(nats) = Nats::start(1, "jetstream { limits { max_request_batch: 16 } }") else { return };
+    let mut gateway = Gateway::start(&format!("[fabric]\n{}", nats.keys()));
+    gateway.ready();
+    gateway.publish("a.x", 0..500);
+    gateway.stop();
+    gateway.run();
+    gateway.ready();
+    assert_eq!(gateway.replay("a.>").len(), 500);
+}
+
+#[test]
+fn a_change_of_the_fabrics_kind_is_refused_until_the_old_ones_file_is_moved() {
+    let Some(nats) = Nats::single() else { return };
+    let mut gateway = Gateway::start("");
+    for (config, file) in [(format!("[fabric]\n{}", nats.keys()), "fabric.db"), (String::new(), "gateway.id")] {
+        gateway.ready();
+        gateway.stop();
+        gateway.configure(&config);
+        gateway.cli(&["run", "--listen", "127.0.0.1:0"]).assert_fails(1, &format!("{file}* out of the folder"));
+        std::fs::rename(gateway.path("tapline-data").join(file), gateway.path(file)).unwrap();
+        gateway.run();
+    }
+    gateway.ready();
 }

@@ -1,7 +1,9 @@
 //! Log levels and log files.
 
+use std::process::Command;
+
 use crate::support::gateway::json_lines;
-use crate::support::{Cluster, Gateway, wired};
+use crate::support::{Cluster, Gateway, PASSWORD, assert_holds, wired};
 use crate::until;
 
 /// What the gateway logs over one reconnect. A refusal, which is always logged, marks the end.
@@ -63,4 +65,22 @@ fn dated_files_take_the_same_lines_and_the_oldest_are_removed() {
 fn a_log_folder_that_cannot_be_made_stops_the_start() {
     let gateway = Gateway::new("[log]\ndir = \"tapline.toml/logs\"");
     gateway.cli(&["run", "--listen", "127.0.0.1:0"]).assert_fails(1, "cannot write logs in");
+}
+
+#[test]
+fn a_log_that_nobody_reads_stops_neither_events_nor_a_stop() {
+    let (cluster, mut gateway) = wired("", "");
+    gateway.stop();
+    let mut command = Command::new("sh");
+    // The shell holds the pipe open for reading too, and never reads.
+    let script = "mkfifo stuck && exec \"$0\" run --listen 127.0.0.1:0 1<>stuck 2>&1";
+    command.args(["-c", script, env!("CARGO_BIN_EXE_tapline")]).current_dir(gateway.path(""));
+    command.env("CLUSTER_PASSWORD", PASSWORD);
+    gateway.run_as(command);
+    // Each refusal is a line in the audit log.
+    (0..2000).for_each(|_| assert_eq!(gateway.get("/api/status").0, 401));
+    cluster.cut();
+    cluster.emit(0..10);
+    assert_holds(&cluster, &gateway, 0..10);
+    gateway.stop();
 }

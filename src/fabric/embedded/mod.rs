@@ -69,7 +69,7 @@ struct Shared {
 impl Embedded {
     /// The caller holds the lock on `data_dir`.
     pub fn open(data_dir: &Path, settings: &config::Fabric) -> anyhow::Result<Self> {
-        let path = data_dir.join("fabric.db");
+        let path = data_dir.join(super::kind::EMBEDDED_FILE);
         let db = sqlite::open(&path, log::MIGRATIONS)?;
         let loaded = log::Log::load(&db).and_then(|log| Ok((log, memory::Values::load(&db)?)));
         let (log, values) =

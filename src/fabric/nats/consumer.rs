@@ -1,5 +1,6 @@
 //! A short-lived JetStream consumer, pulled from a page at a time. It keeps no state that matters.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +22,9 @@ const FIRST_PULL: usize = 64;
 const LARGEST_PULL: usize = 2048;
 const PULL_BYTES: usize = 256 << 10;
 
+/// How NATS says that a pull has had its fill. A pull that it refuses has the same status, 409.
+const PULL_ENDINGS: [&str; 2] = ["Message Size Exceeds MaxBytes", "Batch Completed"];
+
 /// How long a pull waits at the end of the stream.
 const PULL_LIFE: Duration = Duration::from_secs(2);
 
@@ -34,6 +38,7 @@ pub struct Consumer {
     pub offset: u64,
     inbox: Inbox,
     delivered: u64,
+    largest_pull: usize,
     /// The size of the latest pull, when it was made, and how many messages and bytes it may still bring.
     pull: usize,
     pulled_at: Instant,
@@ -49,6 +54,12 @@ impl Consumer {
         #[derive(Deserialize)]
         struct Made {
             name: String,
+            config: Limits,
+        }
+        #[derive(Deserialize)]
+        struct Limits {
+            /// The server's `max_request_batch`, if it has one.
+            max_batch: Option<NonZeroUsize>,
         }
         let session = shared.reading.insist().await?;
         let request = json!({ "stream_name": shared.name, "config": {
@@ -66,6 +77,7 @@ impl Consumer {
             offset,
             inbox,
             delivered: 0,
+            largest_pull: made.config.max_batch.map_or(LARGEST_PULL, |limit| limit.get().min(LARGEST_PULL)),
             pull,
             pulled_at,
             awaited: (0, 0),
@@ -86,7 +98,7 @@ impl Consumer {
             PULL_BYTES
         };
         (self.pull, self.pulled_at, self.turn) =
-            ((self.pull * 2).min(LARGEST_PULL), Instant::now(), (self.turn + 1) % 8);
+            ((self.pull * 2).min(self.largest_pull), Instant::now(), (self.turn + 1) % 8);
         self.awaited = (self.pull, bytes);
         let request = json!({ "batch": self.pull, "max_bytes": bytes, "expires": PULL_LIFE.as_nanos() as u64 });
         let (subject, reply) = (format!("$JS.API.CONSUMER.MSG.NEXT.{}", self.path), self.inbox.subject(self.turn));
@@ -127,8 +139,7 @@ impl Consumer {
     fn take(&mut self, reply: &async_nats::Message, decoder: &mut Decoder) -> Result<Option<Message>, Unavailable> {
         let interrupted = || Unavailable::because("NATS interrupted a read");
         let Some(place) = &reply.reply else {
-            let is_spent =
-                reply.description.as_ref().is_some_and(|why| why.contains("MaxBytes") || why.contains("Batch"));
+            let is_spent = reply.description.as_deref().is_some_and(|why| PULL_ENDINGS.contains(&why));
             if reply.status != Some(StatusCode::TIMEOUT) && !is_spent {
                 return Err(interrupted());
             }

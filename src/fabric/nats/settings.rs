@@ -36,7 +36,7 @@ impl Settings {
 
 /// What tells this `data_dir` from every other, so that a gateway which restarts need not wait for its own leases.
 pub fn home(data_dir: &Path) -> std::io::Result<String> {
-    let file = data_dir.join("gateway.id");
+    let file = data_dir.join(crate::fabric::kind::NATS_FILE);
     std::fs::read_to_string(&file).or_else(|_| {
         let id = Id::unique().to_string();
         write_atomically(&file, id.as_bytes()).map(|()| id)
