@@ -14,6 +14,7 @@ on_both_fabrics!(
     members_share_the_messages_and_each_goes_to_one,
     a_group_goes_on_after_a_restart_with_what_it_had_not_acknowledged,
     what_a_lost_or_slow_member_held_goes_to_another,
+    only_a_message_that_its_member_has_come_to_times_out,
     a_message_that_keeps_failing_becomes_a_dead_letter_and_can_be_requeued,
     a_message_that_brings_its_consumer_down_takes_no_other_with_it,
     an_idle_group_moves_past_what_it_does_not_want,
@@ -67,6 +68,22 @@ async fn what_a_lost_or_slow_member_held_goes_to_another(keys: &str) {
     let mut rest = indexes(&work(&mut rig.join(&definition, 5).await, 5, ACK).await);
     rest.sort_unstable();
     assert_eq!(rest, [0, 1, 2, 3, 4]);
+}
+
+async fn only_a_message_that_its_member_has_come_to_times_out(keys: &str) {
+    let (rig, definition) = (Rig::working(keys).await, group("work", ">"));
+    let terms = Terms { prefetch: 100, ack_timeout: Some(Duration::from_secs(2)) };
+    let mut member = rig.groups.join(&definition, terms).await.unwrap();
+    rig.publish(events(0..50)).await;
+    let held = work(&mut member, 50, None).await;
+    for delivery in &held[1..] {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        member.settle(vec![delivery.message.seq], Settlement::Ack);
+    }
+    rig.publish(events(50..51)).await;
+    let mut rest = indexes(&work(&mut member, 2, ACK).await);
+    rest.sort_unstable();
+    assert_eq!(rest, [0, 50]);
 }
 
 async fn a_message_that_keeps_failing_becomes_a_dead_letter_and_can_be_requeued(keys: &str) {

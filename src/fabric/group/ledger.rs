@@ -142,6 +142,24 @@ impl<S> Ledger<S> {
         extracted
     }
 
+    /// Gives a member until `due` for all that it was sent after these rising numbers, which it is about to settle.
+    /// Those messages have only been waiting their turn. A member's claims stand in the order in which it got them.
+    pub fn extend_behind(&mut self, member: MemberId, settled: &[u64], due: Timestamp) {
+        for place in (0..self.claims.len()).rev() {
+            let claim = &mut self.claims[place];
+            if claim.member != Some(member) {
+                continue;
+            }
+            let Some(last) = claim.seqs.iter().rposition(|seq| settled.binary_search(seq).is_ok()) else { continue };
+            let behind = Claim { seqs: claim.seqs.split_off(last + 1), reason: claim.reason.clone(), ..*claim };
+            if !behind.seqs.is_empty() {
+                self.claims.insert(place + 1, behind);
+            }
+            let later = self.claims[place + 1..].iter_mut().filter(|claim| claim.member == Some(member));
+            return later.for_each(|claim| claim.due = due);
+        }
+    }
+
     /// Fails what members have held for too long.
     pub fn expire(&mut self, now: Timestamp) {
         while let Some(member) = self.claims.iter().find_map(|claim| claim.member.filter(|_| claim.due <= now)) {

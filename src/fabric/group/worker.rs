@@ -198,16 +198,26 @@ impl Worker {
         Ok(())
     }
 
+    /// A message's timeout runs only once the consumer has come to it, and not while it waits in the prefetch.
+    fn note_progress(&self, ledger: &mut Ledger, settled: &[u64], now: jiff::Timestamp) {
+        if let Some(timeout) = self.terms.ack_timeout {
+            ledger.extend_behind(self.id, settled, after(now, timeout));
+        }
+    }
+
     /// Carries out and removes the orders. After an error, those that are left can be tried again.
     async fn settle(&self, orders: &mut Vec<Order>) -> Result<(), GroupError> {
         let is_mine = |claim: &Claim| claim.member == Some(self.id);
+        let mut settled = Vec::new();
         let mut acked = Vec::new();
         for order in orders.iter_mut() {
             let Order::Settle(seqs, settlement) = order else { continue };
             seqs.sort_unstable();
+            settled.extend_from_slice(seqs);
             match settlement {
                 Settlement::Ack => acked.extend_from_slice(seqs),
                 Settlement::Reject(reason) => {
+                    self.group.update(|ledger, now| self.note_progress(ledger, seqs, now)).await?;
                     let held = Ledger::clone(&*self.group.current()?).extract(seqs, is_mine);
                     for claim in held {
                         self.bury(&claim, reason).await?;
@@ -217,7 +227,9 @@ impl Worker {
             }
         }
         acked.sort_unstable();
+        settled.sort_unstable();
         let apply = |ledger: &mut Ledger, now| {
+            self.note_progress(ledger, &settled, now);
             // A late acknowledgement still counts, unless another member has the message by now.
             ledger.extract(&acked, |claim| is_mine(claim) || claim.member.is_none());
             for order in orders.iter() {
