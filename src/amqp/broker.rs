@@ -28,6 +28,11 @@ impl Broker {
         }
     }
 
+    /// Whether credit may be taken back. If that crosses a delivery, qpidd's falls below zero, and it sends without end.
+    pub fn can_lose_credit(self) -> bool {
+        self != Self::Qpidd
+    }
+
     /// Whether a durable subscription is known to outlast a detach. qpidd deletes it, and so may a server that does
     /// not name itself. Every broker keeps it when its session ends, but ActiveMQ then sends accepted events again.
     pub fn keeps_subscription_on_detach(self) -> bool {

@@ -166,6 +166,14 @@ impl Link {
     }
 
     pub fn grant(&mut self, credit: u32, drain: bool, wire: &mut Wire) {
+        let (mut credit, mut drain) = (credit, drain);
+        if credit < self.inbound.credit() && !wire.sessions.broker.can_lose_credit() {
+            if self.inbound.is_draining() {
+                return;
+            }
+            // It uses up what it has, or gives that back.
+            (credit, drain) = (self.inbound.credit(), true);
+        }
         if let Some(session) = wire.sessions.inbound(self.address) {
             self.inbound.grant(credit, drain, session, wire.out);
             self.active_at = Instant::now();

@@ -114,3 +114,17 @@ fn a_server_that_will_not_settle_second_does_not_stall_the_link() {
         assert_holds(&cluster, &gateway, 0..2500);
     }
 }
+
+#[test]
+fn qpidd_is_stopped_by_a_drain_and_never_has_credit_taken_back() {
+    let (cluster, mut gateway) = wired_to(qpidd(), "", "");
+    gateway.order("receiver pause ems");
+    until("no credit", || gateway.receiver("ems")["credit"] == 0);
+    cluster.emit(0..10);
+    pause(300);
+    assert_eq!((cluster.backlog(), &gateway.receiver("ems")["state"]), (10, &"paused".into()));
+    gateway.order("receiver resume ems");
+    assert_holds(&cluster, &gateway, 0..10);
+    gateway.stop();
+    assert!(!cluster.state().has_lost_credit);
+}

@@ -140,6 +140,8 @@ pub struct State {
     pub offer: String,
     /// Flows for a link so far.
     pub flows: u64,
+    /// Whether a flow has taken credit back, at which a busy qpidd sends without end.
+    pub has_lost_credit: bool,
     /// By link name.
     pub subscriptions: BTreeMap<String, Subscription>,
     cut: CancellationToken,

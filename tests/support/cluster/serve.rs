@@ -181,8 +181,10 @@ impl Channel {
         match performative {
             Performative::Flow(flow) => {
                 state.flows += 1;
-                let link = flow.handle.as_ref().and_then(|handle| self.links.get_mut(&handle.0));
-                self.session.on_flow(&flow, link.map(|link| &mut link.outbound), out);
+                let mut link = flow.handle.as_ref().and_then(|handle| self.links.get_mut(&handle.0));
+                let before = link.as_ref().map(|link| link.outbound.credit());
+                self.session.on_flow(&flow, link.as_mut().map(|link| &mut link.outbound), out);
+                state.has_lost_credit |= link.map(|link| link.outbound.credit()) < before;
             }
             Performative::Disposition(disposition) if disposition.settled || !options.never_settles => {
                 for (&handle, link) in &self.links {
