@@ -18,6 +18,9 @@ use crate::secret::Login;
 /// On how many other connections a password is offered for a check, if they cannot be reached.
 const MOST_CHECKS: usize = 3;
 
+/// How long another's login may take before it is worth a check, which costs extra logins, to get past it.
+const SLOW_LOGIN: Duration = Duration::from_secs(1);
+
 /// How long a host has to answer before a check goes to another.
 const CHECK_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -163,15 +166,19 @@ impl Attempt {
             !is_known && other.read_login().ok().flatten().as_ref() == Some(&self.login)
         });
         let others: Vec<_> = others.collect();
-        // A cluster that has lost its connection too is no better than this one, unless this one is in doubt.
         let is_better = |other: &&Connection| {
-            record.is_accepted(&other.name)
-                && !unreachable.contains(&&other.name)
-                && (standing != Standing::Working || self.account.progress(&other.name).is_none())
+            let is_promising = match self.account.progress(&other.name) {
+                None => true,
+                // A cluster that has lost its connection too is no better than one that has worked as well.
+                Some(Progress::Dialling) => standing != Standing::Working,
+                Some(Progress::AwaitingAnswer) => false,
+            };
+            is_promising && record.is_accepted(&other.name) && !unreachable.contains(&&other.name)
         };
         let best =
             others.iter().copied().filter(is_better).min_by_key(|other| self.account.progress(&other.name).is_some());
         match (best.filter(|_| unreachable.len() < MOST_CHECKS), standing) {
+            (Some(_), _) if !record.pending.is_empty() && since.elapsed() < SLOW_LOGIN => Ok(Next::Wait),
             (Some(other), _) => Ok(Next::CheckOn(other)),
             (None, Standing::Refusing) if !others.is_empty() => {
                 let reason = "its refused login waits, since the account's last try is kept for the other connections";

@@ -165,14 +165,14 @@ impl Link {
         matches!(self.phase, Phase::Left(_))
     }
 
-    pub fn grant(&mut self, credit: u32, drain: bool, wire: &mut Wire) {
-        let (mut credit, mut drain) = (credit, drain);
+    pub fn grant(&mut self, mut credit: u32, mut drain: bool, wire: &mut Wire) {
         if credit < self.inbound.credit() && !wire.sessions.broker.can_lose_credit() {
             if self.inbound.is_draining() {
                 return;
             }
             // It uses up what it has, or gives that back.
-            (credit, drain) = (self.inbound.credit(), true);
+            credit = self.inbound.credit();
+            drain = true;
         }
         if let Some(session) = wire.sessions.inbound(self.address) {
             self.inbound.grant(credit, drain, session, wire.out);

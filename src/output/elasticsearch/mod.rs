@@ -101,7 +101,8 @@ impl Search {
 
     /// The bulk request's body, and the indices in it.
     fn encode(&mut self, batch: &[Delivery]) -> (Vec<u8>, BTreeSet<String>) {
-        let (mut body, mut indices) = (Vec::new(), BTreeSet::new());
+        let mut body = Vec::new();
+        let mut indices = BTreeSet::new();
         for Delivery { message, .. } in batch {
             let fields = message.fields();
             let index = self.namer.as_mut().map(|namer| namer.name(&fields).to_lowercase()).unwrap_or_default();

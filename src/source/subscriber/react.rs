@@ -116,8 +116,8 @@ impl Subscriber {
         }
         let deliveries = link.take_arrived(self.broker);
         self.is_presettled = link.is_presettled;
-        let (node, attachment) = (link.node, link.attachment.clone());
-        let (Some(attachment), Some(pipeline)) = (attachment, &self.pipeline) else { return };
+        let node = link.node;
+        let (Some(attachment), Some(pipeline)) = (link.attachment.clone(), &self.pipeline) else { return };
         let count = deliveries.len();
         self.allowance.spend(count as u64, deliveries.iter().map(|delivery| delivery.size).sum());
         self.status.update(|counters| counters.received(count));
