@@ -104,8 +104,8 @@ assert.equal(unknown.error.condition, 'amqp:not-found');
 
 // A transaction is refused on its own link.
 const coordinator = connection.open_sender({ name: 'txn' });
-const capabilities = rhea.types.wrap_symbolic_array(['amqp:local-transactions']);
-coordinator.local.attach.target = rhea.types.described(rhea.types.wrap_ulong(0x30), rhea.types.List32([capabilities]));
+const capabilities = rhea.types.wrap_symbol('amqp:local-transactions');
+coordinator.local.attach.target = rhea.types.wrap_described([capabilities], 0x30);
 coordinator.on('sender_error', () => {});
 await until(() => coordinator.error);
 assert.equal(coordinator.error.condition, 'amqp:not-implemented');
